@@ -1,0 +1,1 @@
+"""Builds and tests a CMake project against any release of cuDNN."""

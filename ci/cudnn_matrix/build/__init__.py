@@ -1,0 +1,1 @@
+"""Turns a project and an SDK into an installed wheel."""

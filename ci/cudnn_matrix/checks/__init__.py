@@ -1,0 +1,1 @@
+"""Judges a source tree or a build."""

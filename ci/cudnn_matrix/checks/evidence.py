@@ -1,0 +1,66 @@
+"""Reads from a test run's JUnit XML how far it got with a cuDNN."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+from xml.etree import ElementTree
+
+from cudnn_matrix.errors import ProjectError
+from cudnn_matrix.sdk.cudnn import Cudnn
+from cudnn_matrix.sdk.model import dotted
+
+
+class Evidence(IntEnum):
+    BUILT = 1
+    LOADED = 2
+    EXECUTED = 3
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+@dataclass
+class Outcomes:
+    passed: int = 0
+    failed: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    # The values that passing tests recorded for each property.
+    properties: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    @classmethod
+    def read(cls, junit: Path) -> "Outcomes":
+        try:
+            cases = ElementTree.parse(junit).iter("testcase")
+        except (OSError, ElementTree.ParseError) as error:
+            raise ProjectError(f"the tests ended without a report: {error}") from error
+        outcomes = cls()
+        for case in cases:
+            if case.find("failure") is not None or case.find("error") is not None:
+                outcomes.failed += 1
+            elif (skip := case.find("skipped")) is not None:
+                outcomes.skipped[_skip_reason(skip)] += 1
+            else:
+                outcomes.passed += 1
+                for each in case.iter("property"):
+                    outcomes.properties[each.get("name", "")].add(each.get("value", ""))
+        return outcomes
+
+    def evidence(self, cudnn: Cudnn) -> Evidence:
+        """The level reached with this very cuDNN. A trace of any other voids it all."""
+        if self.strangers(cudnn) or not self.properties["cudnn_loaded"]:
+            return Evidence.BUILT
+        return Evidence.EXECUTED if self.properties["cudnn_executed"] else Evidence.LOADED
+
+    def strangers(self, cudnn: Cudnn) -> list[str]:
+        """The releases other than `cudnn` that the tests loaded or ran on."""
+        seen = self.properties["cudnn_loaded"] | self.properties["cudnn_executed"]
+        return sorted(seen - {dotted(cudnn.version)})
+
+
+def _skip_reason(skip: ElementTree.Element) -> str:
+    reason = skip.get("message") or "no reason given"
+    # For a whole module, pytest gives the reason only in the text, as a tuple's last item.
+    if reason == "collection skipped" and skip.text:
+        return skip.text.partition("Skipped: ")[2][:-2] or reason
+    return reason

@@ -1,0 +1,77 @@
+"""Runs the project's tests on a lane's installed wheel, and judges the result."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cudnn_matrix.build.lane import Lane
+from cudnn_matrix.checks.evidence import Evidence, Outcomes
+from cudnn_matrix.config import Project
+from cudnn_matrix.console import say
+from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.process import attempt
+from cudnn_matrix.sdk.model import dotted
+from cudnn_matrix.sdk.provider import Sdk
+
+_PYTEST_USAGE_ERROR = 4
+
+
+@dataclass(frozen=True)
+class LaneResult:
+    lane: Lane
+    outcomes: Outcomes
+    # Why the lane failed; none if it passed.
+    faults: list[str]
+
+
+def run_tests(project: Project, lane: Lane, arguments: Sequence[str]) -> LaneResult:
+    """Runs pytest from an empty folder, so that nothing is imported from the source tree."""
+    junit = lane.folder / "junit.xml"
+    junit.unlink(missing_ok=True)
+    # A path among the arguments stands in for the project's own, as with plain pytest.
+    chosen = [each for each in arguments if _names_tests(project, each)]
+    paths = [project.root / each for each in chosen or project.matrix.test.paths]
+    options = [
+        f"--junitxml={junit}",
+        "--override-ini=junit_family=xunit1",  # xunit2 has no properties on a test case
+        f"--override-ini=cache_dir={lane.folder / 'pytest-cache'}",
+        *(each for each in arguments if each not in chosen),
+    ]
+    say("running the tests")
+    with tempfile.TemporaryDirectory() as outside:
+        pytest: list[str | Path] = [lane.environment.python, "-m", "pytest", *paths, *options]
+        status = attempt(
+            pytest, env=lane.environment.variables, cwd=Path(outside), capture=False
+        ).returncode
+    if status == _PYTEST_USAGE_ERROR and arguments and not junit.exists():
+        raise CannotRunError("pytest could not start; the cause is above")
+    outcomes = Outcomes.read(junit)
+    return LaneResult(lane, outcomes, judge(outcomes, status, lane.sdk))
+
+
+def _names_tests(project: Project, argument: str) -> bool:
+    path = project.root / argument.partition("::")[0]
+    suites = [project.root / each for each in project.matrix.test.paths]
+    return any(map(path.is_relative_to, suites))
+
+
+def judge(outcomes: Outcomes, status: int, sdk: Sdk | None) -> list[str]:
+    faults = []
+    if outcomes.failed:
+        faults.append(f"{outcomes.failed} of the tests failed")
+    elif not outcomes.passed:
+        faults.append("no test passed")
+    elif status:
+        faults.append(f"pytest exited with {status}")
+    if sdk is None:
+        return faults
+    needed = Evidence.EXECUTED if sdk.can_execute else Evidence.LOADED
+    reached = outcomes.evidence(sdk.cudnn)
+    if strangers := outcomes.strangers(sdk.cudnn):
+        ours = dotted(sdk.cudnn.version)
+        faults.append(f"the tests loaded cuDNN {', '.join(strangers)}, not the lane's {ours}")
+    elif reached < needed:
+        missing = f"cudnn_{Evidence(reached + 1)}"
+        faults.append(f"evidence must reach '{needed}', but no passing test recorded {missing}")
+    return faults

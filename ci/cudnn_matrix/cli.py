@@ -1,0 +1,63 @@
+"""The command line: Invoke's, with this tool's exit statuses and stricter parsing."""
+
+import sys
+import traceback
+from importlib.metadata import version
+
+from invoke.exceptions import Exit, ParseError
+from invoke.program import Program
+
+from cudnn_matrix.errors import CannotRunError, MatrixError, did_you_mean
+from cudnn_matrix.tasks import collection
+
+
+def mend(program: Program) -> None:
+    """Mends a program in place, since `invoke` has made its own before it loads tasks.py."""
+    parse_tasks, execute = program.parse_tasks, program.execute
+
+    def parse_strictly() -> None:
+        words = program.core.unparsed
+        if words and {"-h", "--help"} & set(words[1:]):
+            program.core.unparsed = []
+            program.args.help.value = words[0]
+        try:
+            _require_values(program)
+            parse_tasks()
+        except (ParseError, ValueError) as error:
+            names = program.collection.task_names
+            hint = did_you_mean(words[0], names) if words[0] not in names else ""
+            raise Exit(f"cudnn-matrix: {error}{hint}", CannotRunError.status) from error
+
+    def execute_with_status() -> None:
+        try:
+            execute()
+        except MatrixError as error:
+            raise Exit(f"cudnn-matrix: {error}", error.status) from error
+        except OSError as error:
+            raise Exit(f"cudnn-matrix: {error}", CannotRunError.status) from error
+        except KeyboardInterrupt:
+            raise Exit("cudnn-matrix: interrupted", CannotRunError.status) from None
+        except Exception as error:
+            traceback.print_exc()
+            raise Exit("cudnn-matrix: this is a bug of ours", CannotRunError.status) from error
+
+    program.parse_tasks = parse_strictly  # type: ignore[method-assign]
+    program.execute = execute_with_status  # type: ignore[method-assign]
+
+
+def _require_values(program: Program) -> None:
+    """Invoke drops a repeatable flag that has no value, or takes the next flag for it."""
+    contexts = {each.name: each for each in program.collection.to_contexts()}
+    words = program.core.unparsed
+    context = None
+    for word, following in zip(words, [*words[1:], "--"], strict=False):
+        context = contexts.get(word, context)
+        takes_value = context and word in context.flags and context.flags[word].takes_value
+        if takes_value and following.startswith("--"):
+            raise ParseError(f"{word} needs a value")
+
+
+def main() -> None:
+    program = Program(namespace=collection, name="cudnn-matrix", version=version("cudnn-matrix"))
+    mend(program)
+    program.run(sys.argv)

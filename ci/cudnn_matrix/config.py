@@ -1,0 +1,116 @@
+"""The typed model of ci/matrix.toml."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from cudnn_matrix.errors import CannotRunError, did_you_mean
+
+FORMAT = 1
+CONFIG = Path("ci/matrix.toml")
+CPU = "cpu"
+
+Name = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9_.-]*$")]
+Arguments = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+
+
+class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    pass
+
+
+class LaneTable(Table, frozen=True):
+    cudnn: Annotated[str, msgspec.Meta(pattern=r"^\d+(\.\d+){3}$")]
+    cuda: int
+
+
+class BuildTable(Table, frozen=True):
+    header_requires: tuple[str, ...] = ()
+    defines: dict[str, str] = {}
+    cuda_defines: dict[str, str] = {}
+    cpu_defines: dict[str, str] = {}
+
+
+class TestTable(Table, frozen=True):
+    paths: Arguments = ("tests",)
+    requires: tuple[str, ...] = ("pytest",)
+    gpu_requires: tuple[str, ...] = ()
+
+
+class HygieneTable(Table, frozen=True):
+    public: tuple[str, ...] = ()
+    forbidden: tuple[str, ...] = ("glog", "gflags")
+
+
+class SessionTable(Table, frozen=True):
+    help: str
+    run: tuple[Arguments, ...] = ()
+    requires: tuple[str, ...] = ()
+    build: str | None = None
+    gpu_build: str | None = None
+    test: bool = False
+    default: bool = False
+
+    def __post_init__(self) -> None:
+        if self.build is None and (self.test or self.gpu_build):
+            raise ValueError("`test` and `gpu-build` need `build`")
+
+
+class Matrix(Table, frozen=True):
+    format: int = FORMAT
+    constraints: str | None = None
+    lanes: dict[Name, LaneTable] = {}
+    build: BuildTable = BuildTable()
+    test: TestTable = TestTable()
+    hygiene: HygieneTable = HygieneTable()
+    sessions: dict[Name, SessionTable] = {}
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    matrix: Matrix
+
+    @classmethod
+    def at(cls, root: Path) -> "Project":
+        """The project in `root`; a folder with no matrix.toml has the default settings."""
+        path = root / CONFIG
+        return cls(root.resolve(), _read_matrix(path) if path.exists() else Matrix())
+
+    @classmethod
+    def around(cls, folder: Path) -> "Project":
+        """The nearest project at or above `folder`."""
+        folders = [folder.resolve(), *folder.resolve().parents]
+        return cls.at(next((each for each in folders if (each / CONFIG).exists()), folder))
+
+    def work_folder(self, *parts: str) -> Path:
+        """A path under build/, which is tagged so that backups and the header scan pass it by."""
+        tag = self.root / "build" / "CACHEDIR.TAG"
+        if not tag.exists():
+            tag.parent.mkdir(exist_ok=True)
+            tag.write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
+        return tag.parent.joinpath(*parts)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise CannotRunError(f"cannot read {path}: {error}") from error
+
+
+def _read_matrix(path: Path) -> Matrix:
+    data = read_toml(path)
+    if data.get("format") != FORMAT:
+        found = f"format = {data['format']!r}" if "format" in data else "no `format`"
+        raise CannotRunError(f"{path} has {found}, but this cudnn-matrix reads format = {FORMAT}")
+    try:
+        return msgspec.convert(data, Matrix)
+    except msgspec.ValidationError as error:
+        unknown = re.search(r"unknown field `(.+?)`", str(error))
+        keys = [f.encode_name for t in Table.__subclasses__() for f in msgspec.structs.fields(t)]
+        hint = did_you_mean(unknown[1], set(keys) - {unknown[1]}) if unknown else ""
+        raise CannotRunError(f"{path}: {error}.{hint}") from error

@@ -1,0 +1,1 @@
+"""Runs builds and checks in order, and gathers their results."""

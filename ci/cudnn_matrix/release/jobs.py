@@ -1,0 +1,114 @@
+"""The jobs behind the sessions: a lane from end to end, and the project's own commands."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cudnn_matrix.build.environment import Environment, Environments
+from cudnn_matrix.build.lane import Lane, built_lane
+from cudnn_matrix.build.wheel import Packaging
+from cudnn_matrix.checks.hygiene import check_hygiene, require_clean
+from cudnn_matrix.checks.includes import source_files
+from cudnn_matrix.checks.testing import run_tests
+from cudnn_matrix.config import CPU, Project, SessionTable
+from cudnn_matrix.console import say
+from cudnn_matrix.errors import ProjectError
+from cudnn_matrix.process import attempt
+from cudnn_matrix.report import render
+from cudnn_matrix.sdk.gpu import find_gpu
+from cudnn_matrix.sdk.model import dotted
+from cudnn_matrix.sdk.provider import Provider, Sdk
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user gave a session."""
+
+    spec: str | None
+    arch: str | None
+    arguments: Sequence[str]
+    isolated: bool
+
+
+def run_hygiene(project: Project) -> None:
+    result = check_hygiene(project, project.work_folder("hygiene.stamp"))
+    print(render.hygiene(result))
+    require_clean(result)
+
+
+def run_lane(project: Project, spec: str, request: Request) -> None:
+    """The main job. Hygiene needs no build, so it comes first and fails within seconds."""
+    environments = Environments(project, request.isolated)
+    sdk = _sdk(project, spec, request, python=None)
+    run_hygiene(project)
+    settings = project.matrix.test
+    name, requires = "test", [*Packaging.of(project).dependencies, *settings.requires]
+    if sdk and sdk.gpu:
+        cuda = str(sdk.toolchain.version[0])
+        name += f"-cuda{cuda}"
+        requires += [each.replace("{cuda}", cuda) for each in settings.gpu_requires]
+    with built_lane(environments, sdk, request.arch, environments.shared(name, requires)) as lane:
+        _test(project, lane, request.arguments)
+
+
+def run_declared(project: Project, name: str, session: SessionTable, request: Request) -> None:
+    """A session of matrix.toml: its environment, its build if any, its commands, the tests."""
+    environments = Environments(project, request.isolated)
+    requires = [each.replace("{root}", str(project.root)) for each in session.requires]
+    if session.build is not None:
+        requires += Packaging.of(project).dependencies
+    if session.test:
+        requires += project.matrix.test.requires
+    base = environments.shared(f"session-{name}", requires)
+    if session.build is None:
+        _run_commands(project, session, request, base, project.work_folder())
+        return
+    usual = session.gpu_build if session.gpu_build and find_gpu() else session.build
+    sdk = _sdk(project, usual if request.spec is None else request.spec, request, base.python)
+    with built_lane(environments, sdk, request.arch, base) as lane:
+        _run_commands(project, session, request, lane.environment, lane.folder / "cmake")
+        if session.test:
+            _test(project, lane, request.arguments)
+
+
+def _sdk(project: Project, spec: str, request: Request, python: Path | None) -> Sdk | None:
+    if spec == CPU:
+        return None
+    sdk = Provider(project).sdk(spec, python=python, own_tools=not request.isolated)
+    say(f"cuDNN {dotted(sdk.cudnn.version)} in {sdk.cudnn.root}, with {sdk.toolchain.nvcc}")
+    return sdk
+
+
+def _test(project: Project, lane: Lane, arguments: Sequence[str]) -> None:
+    result = run_tests(project, lane, arguments)
+    print(render.summary(result), flush=True)
+    if result.faults:
+        raise ProjectError("; ".join(result.faults))
+
+
+def _run_commands(
+    project: Project, session: SessionTable, request: Request, where: Environment, build: Path
+) -> None:
+    """Runs them all, so that one run shows every failure."""
+
+    def expand(word: str) -> Iterator[str]:
+        if word == "{args}":
+            yield from request.arguments
+        elif files := re.fullmatch(r"\{files:(.+):(.+)\}", word):
+            for folder in files[1].split(","):
+                paths = source_files(project.root / folder)
+                yield from (str(p) for p in paths if p.suffix[1:] in files[2].split(","))
+        else:
+            yield word.replace("{root}", str(project.root)).replace("{build}", str(build))
+
+    failed = []
+    for words in session.run:
+        say(shlex.join(words))
+        program, *arguments = (each for word in words for each in expand(word))
+        command = [str(where.python) if program == "python" else program, *arguments]
+        if attempt(command, env=where.variables, cwd=project.root, capture=False).returncode:
+            failed.append(f"`{shlex.join(words)}`")
+    if failed:
+        raise ProjectError(f"{' and '.join(failed)} failed")

@@ -1,0 +1,79 @@
+"""Results as text and JSON."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+from cudnn_matrix.checks.hygiene import Hygiene
+from cudnn_matrix.checks.testing import LaneResult
+from cudnn_matrix.sdk.model import Package, Release, dotted
+from cudnn_matrix.sdk.store import Manifest
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def releases(
+    offered: Mapping[Release, Sequence[Package]],
+    lanes: Mapping[str, Release],
+    stored: Mapping[str, Manifest],
+) -> str:
+    known = {*offered, *lanes.values(), *filter(None, map(Release.of_entry, stored))}
+    rows = [("cuDNN", "CUDA", "From", "Lane", "Stored")]
+    for release in sorted(known, key=lambda each: (each.version, each.cuda)):
+        manifest = stored.get(release.entry)
+        packages = manifest.packages if manifest else offered.get(release)
+        rows.append(
+            (
+                dotted(release.version),
+                str(release.cuda),
+                packages[0].registry if packages else "",
+                ", ".join(name for name, pinned in lanes.items() if pinned == release),
+                f"{manifest.size / 1e6:.0f} MB" if manifest else "",
+            )
+        )
+    return _columns(rows)
+
+
+def hygiene(result: Hygiene) -> str:
+    lines = []
+    for each in result.findings:
+        lines.append(f"{each.path}:{each.line}: error: {each.message} [{each.rule}]")
+        if each.chain[1:]:
+            lines.append(f"    {' -> '.join(each.chain)}")
+    counts = f"{result.headers} headers read, {result.public_headers} public ones compiled alone"
+    return "\n".join([*lines, f"Header hygiene: {counts}, findings: {len(result.findings)}"])
+
+
+def hygiene_json(result: Hygiene) -> str:
+    return json.dumps({"findings": [asdict(each) for each in result.findings]}, indent=2)
+
+
+def summary(result: LaneResult) -> str:
+    lane, outcomes = result.lane, result.outcomes
+    rows = [("built against", "no cuDNN: this is a CPU-only build")]
+    if sdk := lane.sdk:
+        versions, files = (
+            ", ".join(sorted(outcomes.properties[name]))
+            for name in ("cudnn_loaded", "cudnn_library")
+        )
+        limit = "no GPU here" if sdk.gpu is None else sdk.gpu.name
+        if sdk.gpu_refusal:
+            limit += f" is unsupported here: {sdk.gpu_refusal}"
+        cuda = f"CUDA {dotted(sdk.toolchain.version)} for {', '.join(lane.architectures)}"
+        rows = [
+            ("built against", f"cuDNN {dotted(sdk.cudnn.version)}, with {cuda}"),
+            ("cuDNN loaded", f"{versions} ({files})" if versions else "none"),
+            ("evidence", f"{outcomes.evidence(sdk.cudnn)} ({limit})"),
+        ]
+    skipped = outcomes.skipped
+    rows += [
+        ("tests", f"{outcomes.passed} passed, {outcomes.failed} failed, {skipped.total()} skipped"),
+        *(("", f"{count} skipped: {reason}") for reason, count in skipped.most_common()),
+        ("wheel", str(lane.wheel)),
+        *(("fault", fault) for fault in result.faults),
+    ]
+    title = f"Lane {lane.folder.name}: {'FAILED' if result.faults else 'passed'}"
+    return f"\n{title}\n{_columns([('', *row) for row in rows])}\n"

@@ -1,0 +1,1 @@
+"""Finds, fetches and keeps cuDNN releases and CUDA toolchains."""

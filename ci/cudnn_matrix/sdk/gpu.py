@@ -1,0 +1,62 @@
+"""The machine's GPU, and which GPUs each cuDNN can run on."""
+
+import json
+import sys
+from dataclasses import dataclass
+from functools import cache
+
+from cudnn_matrix.process import attempt
+from cudnn_matrix.sdk.model import Version, dotted
+
+# The driver itself is asked, so that CUDA_VISIBLE_DEVICES counts. A child does it, so that no
+# context stays open beside the tests.
+_ASK_DRIVER = """
+import ctypes, json
+cuda = ctypes.CDLL("libcuda.so.1")
+device, major, minor, driver = (ctypes.c_int() for _ in range(4))
+name = ctypes.create_string_buffer(256)
+if not (
+    cuda.cuInit(0)
+    or cuda.cuDeviceGet(ctypes.byref(device), 0)
+    or cuda.cuDeviceGetName(name, len(name), device)
+    or cuda.cuDeviceGetAttribute(ctypes.byref(major), 75, device)  # COMPUTE_CAPABILITY_MAJOR
+    or cuda.cuDeviceGetAttribute(ctypes.byref(minor), 76, device)  # COMPUTE_CAPABILITY_MINOR
+    or cuda.cuDriverGetVersion(ctypes.byref(driver))
+):
+    print(json.dumps([name.value.decode(), 10 * major.value + minor.value, driver.value // 1000]))
+"""
+
+# From each release on: the oldest and the newest architecture that it runs on.
+_ARCHITECTURES: dict[Version, tuple[int, int]] = {
+    (0,): (30, 75),
+    (8, 0): (35, 89),
+    (8, 6): (50, 90),
+    (9, 7): (50, 129),
+    (9, 11): (75, 129),
+}
+
+
+def cudnn_architectures(cudnn: Version) -> range:
+    oldest, newest = _ARCHITECTURES[max(since for since in _ARCHITECTURES if since <= cudnn)]
+    return range(oldest, newest + 1)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    architecture: int
+    driver_cuda: int
+
+    def refusal(self, cudnn: Version, toolchain_cuda: int) -> str | None:
+        """Why a lane cannot run on this GPU, if it cannot."""
+        if self.architecture not in cudnn_architectures(cudnn):
+            return f"cuDNN {dotted(cudnn)} does not run on sm_{self.architecture}"
+        if self.driver_cuda < toolchain_cuda:
+            return f"the lane needs CUDA {toolchain_cuda}, and the driver has {self.driver_cuda}"
+        return None
+
+
+@cache
+def find_gpu() -> Gpu | None:
+    answer = attempt([sys.executable, "-I", "-c", _ASK_DRIVER]).stdout
+    return Gpu(*json.loads(answer)) if answer.strip() else None

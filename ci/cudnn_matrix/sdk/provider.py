@@ -1,0 +1,158 @@
+"""Turns a SPEC into a cuDNN on disk with its toolchain."""
+
+import hashlib
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cudnn_matrix.config import Project
+from cudnn_matrix.console import say
+from cudnn_matrix.errors import CannotRunError, did_you_mean
+from cudnn_matrix.sdk import cudnn
+from cudnn_matrix.sdk.catalog import CCACHE, Catalog, runtime_entry, toolchain_cuda, toolchain_entry
+from cudnn_matrix.sdk.cudnn import Cudnn
+from cudnn_matrix.sdk.gpu import Gpu, find_gpu
+from cudnn_matrix.sdk.lock import LOCK, read_lock
+from cudnn_matrix.sdk.model import Release, Version, best_match, dotted, nearest, parse_version
+from cudnn_matrix.sdk.store import Store
+from cudnn_matrix.sdk.toolchain import Toolchain
+
+# cuDNN for CUDA 10 has cuBLAS linked in.
+_FIRST_CUDA_WITH_RUNTIME = 11
+
+
+@dataclass(frozen=True)
+class Sdk:
+    """All that a lane builds and runs with."""
+
+    name: str
+    cudnn: Cudnn
+    toolchain: Toolchain
+    ccache: Path | None
+    # For LD_LIBRARY_PATH: cuDNN's folder, then those of what it opens.
+    lib_dirs: tuple[Path, ...]
+    gpu: Gpu | None
+
+    @property
+    def gpu_refusal(self) -> str | None:
+        return self.gpu.refusal(self.cudnn.version, self.toolchain.version[0]) if self.gpu else None
+
+    @property
+    def can_execute(self) -> bool:
+        return self.gpu is not None and self.gpu_refusal is None
+
+
+def machine_ccache() -> Path | None:
+    return Path(found) if (found := shutil.which("ccache")) else None
+
+
+class Provider:
+    def __init__(self, project: Project) -> None:
+        self.store = Store()
+        self.catalog = Catalog(self.store)
+        self.pins = read_lock(project.root)
+        self.lanes = {
+            name: Release(parse_version(lane.cudnn) or (), lane.cuda)
+            for name, lane in project.matrix.lanes.items()
+        }
+
+    def lane_entries(self) -> set[str]:
+        """Every entry that the project's lanes may need: those to lock, and not to prune."""
+        entries = {CCACHE} if self.lanes else set()
+        for release in self.lanes.values():
+            entries |= {release.entry, toolchain_entry(release.cuda), *_runtimes(release.cuda)}
+        return entries
+
+    def stored(self) -> list[Release]:
+        return [release for name in self.store.entries() if (release := Release.of_entry(name))]
+
+    def at_hand(self) -> list[Cudnn]:
+        """Every cuDNN that can be had with no download."""
+        found = [cudnn.in_folder(self.store.path(release.entry)) for release in self.stored()]
+        for find in (cudnn.in_system, cudnn.in_python):
+            with suppress(CannotRunError):
+                found.append(find())
+        return found
+
+    def sdk(self, spec: str, *, python: Path | None = None, own_tools: bool = False) -> Sdk:
+        """Fetches what `spec` needs. `python` is the first place to look for SPEC `pip`.
+
+        With `own_tools`, a cuDNN from outside the store takes the machine's nvcc, whatever it is.
+        """
+        if spec in self.lanes:
+            if self.lanes[spec].entry not in self.pins:
+                raise CannotRunError(f"lane {spec} is not in {LOCK}: run `invoke sdk.lock`")
+            return self._from_store(spec, self.lanes[spec])
+        if spec == "system":
+            return self._from_machine(spec, cudnn.in_system(), own_tools)
+        if spec == "pip":
+            return self._from_machine(spec, cudnn.in_python(python), own_tools)
+        if version := parse_version(spec):
+            release = self.release(version)
+            lanes = (name for name, pinned in self.lanes.items() if pinned == release)
+            return self._from_store(next(lanes, release.entry), release)
+        if spec and (folder := Path(spec).expanduser().resolve()).is_dir():
+            name = f"folder-{hashlib.sha256(bytes(folder)).hexdigest()[:8]}"
+            return self._from_machine(name, cudnn.in_folder(folder), own_tools)
+        names = [*self.lanes, "system", "pip"]
+        raise CannotRunError(
+            f"'{spec}' is not a version such as 9.10.2, a folder, or one of {', '.join(names)}."
+            + did_you_mean(spec, names)
+        )
+
+    def release(self, wanted: Version) -> Release:
+        """A pinned release if one matches, else the newest. An exact one needs no network."""
+        stored = self.stored()
+        if found := best_match(wanted, [*self.lanes.values(), *(stored if wanted[2:] else [])]):
+            return found
+        offer = self.catalog.offer()
+        known = [*offer.releases, *stored, *self.lanes.values()]
+        for problem in offer.problems:
+            say(problem)
+        if found := best_match(wanted, known):
+            return found
+        where = "the registries that answered" if offer.problems else "either registry"
+        others = ", ".join(nearest(wanted, known)) or "none"
+        raise CannotRunError(f"there is no cuDNN {dotted(wanted)} in {where}. Nearest: {others}")
+
+    def _entry(self, entry: str) -> Path:
+        return self.store.ensure(entry, self.pins.get(entry), lambda: self.catalog.packages(entry))
+
+    def _from_store(self, name: str, release: Release) -> Sdk:
+        return self._with_store_tools(
+            name, cudnn.in_folder(self._entry(release.entry)), release.cuda
+        )
+
+    def _from_machine(self, name: str, found: Cudnn, own_tools: bool) -> Sdk:
+        cuda = found.cuda_major()
+        toolchain = Toolchain.of_machine()
+        if toolchain is None or not (own_tools or _suits(toolchain, cuda)):
+            return self._with_store_tools(name, found, cuda or 12)
+        lib_dirs = (found.lib_dir, *found.sibling_lib_dirs(), toolchain.target_dir / "lib")
+        return Sdk(name, found, toolchain, machine_ccache(), lib_dirs, find_gpu())
+
+    def _with_store_tools(self, name: str, found: Cudnn, cuda: int) -> Sdk:
+        toolchain = Toolchain.of(self._entry(toolchain_entry(cuda)) / "bin" / "nvcc")
+        gpu = find_gpu()
+        lib_dirs = [found.lib_dir, *found.sibling_lib_dirs()]
+        # cuBLAS is half a gigabyte: fetch it only for a GPU, or a cuDNN that links to it.
+        runtimes = _runtimes(cuda) if gpu else []
+        if not gpu and any("cublas" in each for each in found.missing_libraries(lib_dirs)):
+            runtimes = [runtime_entry(cuda)]
+        for folder in map(self._entry, runtimes):
+            lib_dirs += [*folder.glob("targets/*/lib"), *folder.glob("nvidia/*/lib")]
+        lib_dirs.append(toolchain.target_dir / "lib")
+        ccache = self._entry(CCACHE) / "bin" / "ccache"
+        return Sdk(name, found, toolchain, ccache, tuple(lib_dirs), gpu)
+
+
+def _suits(toolchain: Toolchain, cuda: int | None) -> bool:
+    """Whether it is a whole toolkit, of the CUDA that a cuDNN was built for."""
+    return toolchain.version[0] == cuda and (toolchain.target_dir / "include/nvrtc.h").exists()
+
+
+def _runtimes(cuda: int) -> list[str]:
+    """cuBLAS and NVRTC for a cuDNN's own CUDA and, for the tests, for its toolchain's."""
+    majors = sorted({cuda, toolchain_cuda(cuda)})
+    return [runtime_entry(each) for each in majors if each >= _FIRST_CUDA_WITH_RUNTIME]
