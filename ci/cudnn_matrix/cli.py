@@ -21,8 +21,8 @@ def mend(program: Program) -> None:
             program.core.unparsed = []
             program.args.help.value = words[0]
         try:
-            _require_values(program)
             parse_tasks()
+            _require_values(program)
         except (ParseError, ValueError) as error:
             names = program.collection.task_names
             hint = did_you_mean(words[0], names) if words[0] not in names else ""
@@ -47,11 +47,10 @@ def mend(program: Program) -> None:
 
 def _require_values(program: Program) -> None:
     """Invoke drops a repeatable flag that has no value, or takes the next flag for it."""
-    contexts = {each.name: each for each in program.collection.to_contexts()}
     words = program.core.unparsed
     context = None
     for word, following in zip(words, [*words[1:], "--"], strict=False):
-        context = contexts.get(word, context)
+        context = program.parser.contexts.get(word, context)
         takes_value = context and word in context.flags and context.flags[word].takes_value
         if takes_value and following.startswith("--"):
             raise ParseError(f"{word} needs a value")

@@ -1,0 +1,70 @@
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import fakes
+import pytest
+from registry import Registry
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    """An empty store and no GPU. The spaces are on purpose."""
+    for name in ("CUDNN_ROOT", "CONDA_PREFIX", "CMAKE_PREFIX_PATH", "NOX_SCRIPT_MODE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("CUDNN_MATRIX_HOME", str(tmp_path / "the store"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(fakes.write(tmp_path / "driver", fakes.no_driver())))
+    folder = tmp_path / "a project"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def registry(tmp_path, monkeypatch):
+    """Points pip and rattler at a server of our own, as a user with a mirror would."""
+    with Registry(tmp_path / "registry") as server:
+        for name in [name for name in os.environ if name.startswith("PIP_")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+        monkeypatch.setenv("PIP_INDEX_URL", f"{server.url}/simple")
+        monkeypatch.setenv("PIP_NO_CACHE_DIR", "1")
+        monkeypatch.setenv("CONDA_CHANNEL_ALIAS", server.url)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        server.add_tools()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.may_send_wheel.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def sample(scratch):
+    shutil.copytree(ROOT / "tests/matrix/sample", scratch, dirs_exist_ok=True)
+    shutil.copy(ROOT / "noxfile.py", scratch)
+    fakes.write(scratch, {"cmake/FindCUDNN.cmake": (ROOT / "cmake/FindCUDNN.cmake").read_text()})
+    return scratch
+
+
+@pytest.fixture
+def invoke_command():
+    return [sys.executable, "-m", "invoke", "--search-root", str(ROOT)]
+
+
+@pytest.fixture
+def invoke(invoke_command):
+    """Runs a task, and checks its exit status and that it gave no traceback."""
+
+    def run(*arguments, status=0, **options):
+        command = [*invoke_command, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run

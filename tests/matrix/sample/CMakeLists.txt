@@ -1,0 +1,12 @@
+cmake_minimum_required(VERSION 3.25)
+project(sample CXX)
+
+add_library(sample MODULE sample.cc)
+target_include_directories(sample PRIVATE include)
+if(SAMPLE_CUDA)
+  list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+  find_package(CUDNN 7.6 MODULE REQUIRED)
+  target_link_libraries(sample PRIVATE CUDNN::headers)
+  target_compile_definitions(sample PRIVATE SAMPLE_CUDA)
+endif()
+install(TARGETS sample DESTINATION sample)

@@ -1,0 +1,8 @@
+#include "sample/sample.h"
+
+#ifdef SAMPLE_CUDA
+#include <cudnn.h>
+int built_major() { return CUDNN_MAJOR; }
+#else
+int built_major() { return 0; }
+#endif
