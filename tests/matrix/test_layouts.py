@@ -64,7 +64,8 @@ def find(scratch):
 
     def configure(**defines):
         options = [f"-D{name}={value}" for name, value in defines.items()]
-        command = ["cmake", "-GNinja", "-Bbuild", f"-DCMAKE_MODULE_PATH={MODULES}", *options]
+        options.append(f"-DCMAKE_MODULE_PATH={MODULES}")
+        command = ["cmake", "-GNinja", "-Bbuild", "--no-warn-unused-cli", *options]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             return " ".join(done.stderr.split())

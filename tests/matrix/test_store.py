@@ -190,3 +190,9 @@ def test_a_log_gets_a_line_for_each_quarter(capsys, monkeypatch):
 def test_nothing_heavy_is_imported_for_a_host_with_no_network():
     code = "import sys, cudnn_matrix.sessions, cudnn_matrix.cli; print('rattler' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_nvrtc_gets_the_name_that_old_wheels_open_it_by(registry, tmp_path):
+    wheel = registry.add_wheel("nvrtc", "11.8", {"nvidia/cuda_nvrtc/lib/libnvrtc.so.11.2": "it"})
+    pypi.unpack(wheel, tmp_path)
+    assert (tmp_path / "nvidia/cuda_nvrtc/lib/libnvrtc.so").read_text() == "it"

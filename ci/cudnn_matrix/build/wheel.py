@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from cudnn_matrix.build.environment import Environments
 from cudnn_matrix.config import Project, read_toml
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import CannotRunError, ProjectError
-from cudnn_matrix.process import attempt, prepended
+from cudnn_matrix.process import attempt, prepended, tools_folder
 from cudnn_matrix.sdk.provider import Sdk, machine_ccache
 from cudnn_matrix.sdk.store import Store
 from cudnn_matrix.sdk.toolchain import host_compiler
@@ -60,7 +61,7 @@ def build_wheel(
         **settings.defines,
         **(settings.cuda_defines if sdk else settings.cpu_defines),
     }
-    _configure(project, sdk, folder, (defines, builder.python))
+    _configure(project, sdk, folder, (defines, builder.python, sys.base_prefix, tools_folder()))
 
     variables = builder.variables | {
         "CMAKE_GENERATOR": "Ninja",

@@ -80,3 +80,7 @@ def _cause(output: list[str]) -> str:
 def unpack(archive: Path, folder: Path) -> None:
     with zipfile.ZipFile(archive) as wheel:
         wheel.extractall(folder)
+    # The wheels of cuDNN 8.6 open NVRTC by a name that no wheel can hold, since it is a link.
+    for library in folder.glob("nvidia/*/lib/libnvrtc.so.*"):
+        if not library.with_name("libnvrtc.so").exists():
+            library.with_name("libnvrtc.so").symlink_to(library.name)
