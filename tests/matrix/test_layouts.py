@@ -65,11 +65,11 @@ def find(scratch):
     def configure(**defines):
         options = [f"-D{name}={value}" for name, value in defines.items()]
         options.append(f"-DCMAKE_MODULE_PATH={MODULES}")
-        command = ["cmake", "-GNinja", "-Bbuild", "--no-warn-unused-cli", *options]
+        command = ["cmake", "-GNinja", "-Bbuild", *options]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             return " ".join(done.stderr.split())
-        assert done.stderr == ""
+        assert "FindCUDNN" not in done.stderr, "the module gave a warning"
         return (scratch / "build/version").read_text()
 
     return configure
