@@ -10,10 +10,10 @@ from conan.tools.cmake import CMake, CMakeToolchain
 class Unspool(ConanFile):
     name = "unspool"
     description = "Recurrent and attention operators on cuDNN, CUDA and the CPU"
-    package_type = "library"
+    package_type = "shared-library"
     settings = "os", "arch", "compiler", "build_type"
-    options = {"cuda": [True, False], "shared": [True, False]}  # noqa: RUF012
-    default_options = {"cuda": True, "shared": False}  # noqa: RUF012
+    options = {"cuda": [True, False]}  # noqa: RUF012
+    default_options = {"cuda": True}  # noqa: RUF012
     exports_sources = "CMakeLists.txt", "pyproject.toml", "cmake/*", "csrc/*"
 
     def set_version(self) -> None:
