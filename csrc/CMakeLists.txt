@@ -1,0 +1,109 @@
+# One object library for each part. Only the cudnn part sees cuDNN's headers or version, so a
+# compiler cache serves all the others to every lane of a toolchain.
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(unspool_settings INTERFACE)
+target_include_directories(unspool_settings INTERFACE . include)
+target_compile_features(unspool_settings INTERFACE cxx_std_17)
+target_compile_definitions(unspool_settings INTERFACE
+  UNSPOOL_VERSION="${PROJECT_VERSION}" UNSPOOL_WITH_CUDA=$<BOOL:${UNSPOOL_WITH_CUDA}>)
+target_compile_options(unspool_settings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;--expt-relaxed-constexpr;-Wno-deprecated-gpu-targets>")
+if(UNSPOOL_WERROR)
+  target_compile_options(unspool_settings INTERFACE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
+endif()
+
+# Linking this gives a target all the parts, internals included.
+add_library(unspool_parts INTERFACE)
+target_link_libraries(unspool_parts INTERFACE unspool_settings Threads::Threads ${CMAKE_DL_LIBS})
+
+function(unspool_part name)
+  cmake_parse_arguments(PARSE_ARGV 1 part "" "" "SOURCES;USES")
+  add_library(unspool_${name} OBJECT ${part_SOURCES})
+  target_link_libraries(unspool_${name} PRIVATE unspool_settings ${part_USES})
+  target_link_libraries(unspool_parts INTERFACE unspool_${name})
+  target_sources(unspool_parts INTERFACE $<TARGET_OBJECTS:unspool_${name}>)
+endfunction()
+
+unspool_part(core SOURCES
+  core/attention.cpp core/attention_check.cpp core/checker.cpp core/engines.cpp core/pack.cpp
+  core/recurrent.cpp core/recurrent_check.cpp core/tuner.cpp engine/workspace.cpp)
+
+unspool_part(cpu USES unspool_blas $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX> SOURCES
+  cpu/attention_engine.cpp cpu/blas.cpp cpu/isa.cpp cpu/rnn_engine.cpp cpu/sweep_backward.cpp
+  cpu/sweep_forward.cpp cpu/team.cpp)
+
+function(unspool_cpu_kernels isa)
+  unspool_part(${isa} SOURCES cpu/kernels.cpp)
+  target_compile_definitions(unspool_${isa} PRIVATE UNSPOOL_KERNELS=${isa}_kernels)
+  target_compile_options(unspool_${isa} PRIVATE -ffp-contract=fast ${ARGN})
+endfunction()
+unspool_cpu_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  unspool_cpu_kernels(avx2 -mavx2 -mfma)
+  unspool_cpu_kernels(avx512 -mavx512f -mfma)
+endif()
+
+if(NOT UNSPOOL_WITH_CUDA)
+  unspool_part(gpu SOURCES gpu/no_device.cpp)
+else()
+  unspool_part(gpu USES CUDA::cudart_static SOURCES
+    gpu/copy.cu gpu/device.cpp gpu/masks.cu gpu/rows.cu)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES ", " architectures)
+  set_property(SOURCE gpu/device.cpp PROPERTY
+    COMPILE_DEFINITIONS UNSPOOL_ARCHITECTURES="${architectures}")
+
+  unspool_part(cuda USES CUDA::cudart_static SOURCES
+    cuda/attention_backward.cu cuda/attention_engine.cpp cuda/attention_forward.cu)
+
+  unspool_part(cudnn_releases SOURCES cudnn/limits.cpp cudnn/loader.cpp cudnn/search.cpp)
+  unspool_part(cudnn USES CUDA::cudart_static CUDNN::headers SOURCES
+    cudnn/attention_engine.cpp cudnn/descriptors.cpp cudnn/library.cpp cudnn/rnn_engine.cpp
+    cudnn/rnn_rows.cpp cudnn/rnn_weights.cpp)
+  if(CUDNN_VERSION VERSION_LESS 8)
+    target_sources(unspool_cudnn PRIVATE cudnn/rnn_v7.cpp)
+  else()
+    target_sources(unspool_cudnn PRIVATE cudnn/rnn_v8.cpp)
+  endif()
+  if(UNSPOOL_WITH_SDPA)
+    unspool_part(sdpa USES CUDA::cudart_static CUDNN::headers SOURCES
+      cudnn/frontend_imports.cpp cudnn/sdpa_graph.cpp)
+    target_include_directories(unspool_sdpa SYSTEM PRIVATE "${CUDNN_FRONTEND_INCLUDE_DIR}")
+    target_compile_definitions(unspool_sdpa PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+    # It builds graphs, once each; more optimisation would only double the time to compile it.
+    target_compile_options(unspool_sdpa PRIVATE -O1)
+  else()
+    target_sources(unspool_cudnn PRIVATE cudnn/no_sdpa_graph.cpp)
+  endif()
+endif()
+
+add_library(unspool SHARED)
+add_library(unspool::unspool ALIAS unspool)
+target_link_libraries(unspool PRIVATE unspool_parts)
+target_include_directories(unspool PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(unspool PUBLIC cxx_std_17)
+target_link_options(unspool PRIVATE
+  LINKER:--no-undefined "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+set_target_properties(unspool PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+if(UNSPOOL_PYTHON)
+  unspool_find_python_package(nanobind_wheel nanobind)
+  find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_wheel}/cmake")
+  nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN unspool
+    bindings/arrays.cpp bindings/attention.cpp bindings/module.cpp bindings/recurrent.cpp)
+  target_link_libraries(_core PRIVATE unspool_parts)
+  # Nothing but the entry point may be seen, or PyTorch's CUDA runtime and ours could be mixed.
+  target_link_options(_core PRIVATE
+    "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map")
+  install(TARGETS _core DESTINATION unspool COMPONENT python)
+endif()

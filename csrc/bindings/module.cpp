@@ -1,0 +1,71 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/arrays.h"
+#include "gpu/device.h"
+#include "unspool/info.h"
+
+#if UNSPOOL_WITH_CUDA
+#include "cudnn/engine.h"
+#endif
+
+namespace unspool::bindings {
+namespace {
+
+void bind_errors(nb::module_& module) {
+  // A later translator is tried first, so the base comes first.
+  const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  nb::exception<Unsupported>(module, "UnsupportedError", error);
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const InvalidArgument& invalid) {
+      PyErr_SetString(PyExc_ValueError, invalid.what());
+    } catch (const OutOfMemory& exhausted) {
+      PyErr_SetString(PyExc_MemoryError, exhausted.what());
+    }
+  });
+}
+
+void wait_for_default_stream(int index) {
+  const gpu::DeviceGuard guard("unspool", Device::cuda(index));
+  gpu::synchronize({});
+}
+
+nb::tuple info_fields() {
+  const Info found = [] {
+    const nb::gil_scoped_release release;
+    return info();
+  }();
+  nb::dict engines;
+  for (const EngineInfo& engine : found.engines) engines[engine.name.c_str()] = engine.unavailable;
+  const CudnnInfo& cudnn = found.cudnn;
+  return nb::make_tuple(
+      found.cuda,
+      nb::make_tuple(cudnn.built, cudnn.loaded, cudnn.library, cudnn.error, cudnn.stand_in),
+      found.gpus, engines);
+}
+
+}  // namespace
+}  // namespace unspool::bindings
+
+NB_MODULE(_core, module) {
+  using namespace unspool;
+  using namespace unspool::bindings;
+  bind_errors(module);
+  bind_recurrent(module);
+  bind_attention(module);
+  module.attr("version") = UNSPOOL_VERSION;
+  module.def("info", info_fields);
+  module.def("last_engine", last_engine);
+  module.def("wait", wait_for_default_stream, nb::call_guard<nb::gil_scoped_release>());
+#if UNSPOOL_WITH_CUDA
+  module.def("add_cudnn_folder", cudnn::add_search_folder);
+  module.def("measure_batch", [](Index steps, Index batch, Index features) {
+    return cudnn::measure_batch(DType::float32, steps, batch, features);
+  });
+#else
+  module.def("add_cudnn_folder", [](const std::string&) {});
+#endif
+}

@@ -1,0 +1,130 @@
+#include "unspool/attention.h"
+
+#include "core/attention_check.h"
+#include "core/dispatch.h"
+
+namespace unspool {
+namespace {
+
+constexpr auto dense_rows = Checker::Layout::dense_rows;
+
+struct Rules {
+  using Op = Attention;
+
+  static const auto& engines() { return attention_engines(); }
+
+  static Key identity(const AttentionProblem& p) {
+    const DropoutMask mask(p.dropout);
+    Key key = key_of(p.dtype, p.device.kind, p.device.index, p.batch, p.heads, p.kv_heads,
+                     p.queries, p.keys, p.size, p.value_size, p.left, p.right, p.masked(), mask.key,
+                     mask.threshold, std::hash<double>()(p.scale));
+    key.insert(key.end(), p.q_lengths.begin(), p.q_lengths.end());
+    key.insert(key.end(), p.kv_lengths.begin(), p.kv_lengths.end());
+    return key;
+  }
+
+  static Key family(const AttentionProblem& p) {
+    return key_of(p.dtype, p.device.index, p.training, size_class(p.batch * p.heads), p.group(),
+                  size_class(p.queries), size_class(p.keys), p.size, p.value_size,
+                  size_class(p.left), size_class(p.right), p.masked(), p.ragged());
+  }
+
+  /// cuDNN draws its own dropout mask, so a seed's result would come to depend on a timing.
+  static bool interchangeable(const AttentionProblem& p) { return p.dropout.probability == 0; }
+
+  static std::optional<std::pair<AttentionProblem, Op::Forward>> probe(const AttentionProblem&,
+                                                                       const Op::Forward&) {
+    return {};
+  }
+
+  static Op::Backward rehearse_backward(const Op::Forward& data, Workspace& scratch) {
+    const auto like = [&](const ConstTensor& t) { return scratch.tensor(t.dtype, t.shape); };
+    return {data, data.out, data.out, {like(data.q), like(data.k), like(data.v)}};
+  }
+};
+
+/// Gives axes of size 1 the strides that libraries expect, whatever the caller's framework chose.
+template <class Void>
+View<Void> tidy(View<Void> t) {
+  t.strides[3] = 1;
+  for (int axis = 3; axis-- > 0;) {
+    if (t.shape[axis] == 1) t.strides[axis] = t.shape[axis + 1] * t.strides[axis + 1];
+  }
+  return t;
+}
+
+ConstTensor in_dense_rows(const ConstTensor& t, Workspace& workspace) {
+  return has_dense_rows(t) ? tidy(t) : ConstTensor(workspace.clone(t));
+}
+
+AttentionOperands operands_of(const AttentionInputs& in, Workspace& workspace) {
+  ConstTensor mask;
+  if (in.mask) {
+    mask = with_full_rank(in.mask);
+    for (int axis = 0; axis < 4; ++axis) {
+      if (mask.shape[axis] == 1) mask.strides[axis] = 0;
+    }
+  }
+  return {in_dense_rows(in.q, workspace), in_dense_rows(in.k, workspace),
+          in_dense_rows(in.v, workspace), mask};
+}
+
+bool is_empty(const AttentionProblem& p) {
+  return p.batch * p.heads * p.queries * p.keys == 0 || p.dropout.probability == 1;
+}
+
+}  // namespace
+
+Dims attention_shape(const AttentionInputs& in) {
+  Checker check("attention", "q", in.q);
+  return output_shape(check_inputs(in, check));
+}
+
+void attention_forward(const AttentionInputs& in, const Tensor& output, const Context& context,
+                       Tape* tape) {
+  Checker check("attention", "q", in.q);
+  AttentionProblem p = check_inputs(in, check);
+  p.training = tape != nullptr;
+  p.tf32 = context.tf32 && p.dtype == DType::float32;
+  p.deterministic = context.deterministic;
+  check.output("the output", output, output_shape(p), dense_rows);
+
+  const gpu::DeviceGuard guard(check.op(), p.device);
+  Dispatch<Rules> dispatch(check.op(), p, context.engine);
+  if (is_empty(p)) {
+    assign(output, {}, context.stream);
+    return dispatch.skip_forward(tape);
+  }
+  Workspace workspace(p.device, context);
+  dispatch.forward({operands_of(in, workspace), tidy(output)}, context, workspace, tape);
+}
+
+void attention_backward(const AttentionInputs& in, const ConstTensor& output,
+                        const ConstTensor& incoming, const AttentionGradients& gradients,
+                        Tape& tape, const Context& context) {
+  Checker check("attention_backward", "q", in.q);
+  AttentionProblem p = check_inputs(in, check);
+  p.training = true;
+  p.tf32 = tape.tf32;
+  check.input("the output", output, output_shape(p));
+  check.input("the output's gradient", incoming, output_shape(p));
+  check.output("the gradient of q", gradients.q, in.q.shape, dense_rows);
+  check.output("the gradient of k", gradients.k, in.k.shape, dense_rows);
+  check.output("the gradient of v", gradients.v, in.v.shape, dense_rows);
+
+  const gpu::DeviceGuard guard(check.op(), p.device);
+  const Dispatch<Rules> dispatch(check.op(), p, tape.engine);
+  const auto memory = Dispatch<Rules>::use_up(check.op(), p, tape);
+  if (is_empty(p)) {
+    for (const Tensor& t : {gradients.q, gradients.k, gradients.v}) assign(t, {}, context.stream);
+    return;
+  }
+  Workspace workspace(p.device, context);
+  dispatch.backward({operands_of(in, workspace),
+                     in_dense_rows(output, workspace),
+                     in_dense_rows(incoming, workspace),
+                     {tidy(gradients.q), tidy(gradients.k), tidy(gradients.v)}},
+                    memory.get(), workspace);
+}
+
+}  // namespace unspool

@@ -1,0 +1,156 @@
+#include "unspool/recurrent.h"
+
+#include "core/dispatch.h"
+#include "core/recurrent_check.h"
+
+namespace unspool {
+namespace {
+
+struct Rules {
+  using Op = Recurrent;
+  static constexpr Index probe_steps = 32;
+
+  static const auto& engines() { return rnn_engines(); }
+
+  static Key network(const RnnProblem& p) {
+    return key_of(p.dtype, p.device.kind, p.device.index, p.tf32, p.cell, p.input, p.hidden,
+                  p.projection, p.layers, p.directions, p.bias, DropoutMask(p.dropout).active());
+  }
+
+  static Key identity(const RnnProblem& p) {
+    Key key = network(p);
+    const DropoutMask mask(p.dropout);
+    for (Index field : key_of(p.steps, p.batch, mask.key, mask.threshold)) key.push_back(field);
+    key.insert(key.end(), p.lengths.begin(), p.lengths.end());
+    return key;
+  }
+
+  /// The batch size is exact: it decides which persistent kernels fit.
+  static Key family(const RnnProblem& p) {
+    Key key = network(p);
+    key.insert(key.end(), {p.training, p.batch, size_class(p.steps), p.lengths.empty()});
+    return key;
+  }
+
+  static bool interchangeable(const RnnProblem&) { return true; }
+
+  static std::optional<std::pair<RnnProblem, Op::Forward>> probe(const RnnProblem& whole,
+                                                                 const Op::Forward& whole_data) {
+    if (whole.steps < 2 * probe_steps) return {};
+    RnnProblem p = whole;
+    p.steps = probe_steps;
+    for (Index& length : p.lengths) length = ceil_div(length * probe_steps, whole.steps);
+    Op::Forward data = whole_data;
+    data.x = slice(data.x, 0, probe_steps);
+    data.out.y = slice(data.out.y, 0, probe_steps);
+    return std::pair(p, data);
+  }
+
+  static Op::Backward rehearse_backward(const Op::Forward& data, Workspace& scratch) {
+    const DType dtype = data.x.dtype;
+    RnnGradients gradients;
+    gradients.x = scratch.tensor(dtype, data.x.shape);
+    gradients.weights =
+        packed_views(data.weights, scratch.tensor(dtype, {packed_size(data.weights)}));
+    return {data, data.out.y, {data.out.y, {}, {}}, gradients};
+  }
+};
+
+template <class Void>
+View<Void> time_major(const View<Void>& sequences, const RnnInputs& in) {
+  return in.batch_first && sequences ? swap_axes(sequences, 0, 1) : sequences;
+}
+
+RnnOperands operands_of(const RnnInputs& in, Workspace& workspace) {
+  RnnOperands operands{time_major(in.x, in), in.weights, workspace.contiguous(in.h0),
+                       workspace.contiguous(in.c0)};
+  for (LayerWeights& layer : operands.weights) {
+    for (auto which : layer_members<ConstTensor>) layer.*which = workspace.contiguous(layer.*which);
+  }
+  return operands;
+}
+
+bool is_empty(const RnnProblem& p) {
+  return p.steps == 0 || std::count(p.lengths.begin(), p.lengths.end(), 0) == p.batch;
+}
+
+}  // namespace
+
+RnnResults<Dims> rnn_shapes(const RnnInputs& in) {
+  Checker check(name_of(in.cell), "x", in.x);
+  return shapes_of(check_inputs(in, check), in.batch_first);
+}
+
+void rnn_forward(const RnnInputs& in, const RnnResults<Tensor>& out, const Context& context,
+                 Tape* tape) {
+  Checker check(name_of(in.cell), "x", in.x);
+  RnnProblem p = check_inputs(in, check);
+  p.training = tape != nullptr;
+  p.tf32 = context.tf32 && p.dtype == DType::float32;
+  p.deterministic = context.deterministic;
+  const RnnResults<Dims> shapes = shapes_of(p, in.batch_first);
+  check.output("y", out.y, shapes.y);
+  check.output("h", out.h, shapes.h);
+  if (p.cell == Cell::lstm) check.output("c", out.c, shapes.c);
+  if (p.cell != Cell::lstm && out.c) check.fail("c is given, but only an LSTM has a cell state");
+
+  const gpu::DeviceGuard guard(check.op(), p.device);
+  Dispatch<Rules> dispatch(check.op(), p, context.engine);
+  if (is_empty(p)) {
+    assign(out.y, {}, context.stream);
+    assign(out.h, in.h0, context.stream);
+    assign(out.c, in.c0, context.stream);
+    return dispatch.skip_forward(tape);
+  }
+  Workspace workspace(p.device, context);
+  dispatch.forward({operands_of(in, workspace), {time_major(out.y, in), out.h, out.c}}, context,
+                   workspace, tape);
+}
+
+void rnn_backward(const RnnInputs& in, const ConstTensor& y,
+                  const RnnResults<ConstTensor>& incoming, const RnnGradients& gradients,
+                  Tape& tape, const Context& context) {
+  const std::string op = std::string(name_of(in.cell)) + "_backward";
+  Checker check(op, "x", in.x);
+  RnnProblem p = check_inputs(in, check);
+  p.training = true;
+  p.tf32 = tape.tf32;
+  const RnnResults<Dims> shapes = shapes_of(p, in.batch_first);
+  check.input("y", y, shapes.y);
+  if (p.cell != Cell::lstm && (incoming.c || gradients.c0)) {
+    check.fail("only an LSTM has a cell state");
+  }
+  if (incoming.y) check.input("dy", incoming.y, shapes.y);
+  if (incoming.h) check.input("dh", incoming.h, shapes.h);
+  if (incoming.c) check.input("dc", incoming.c, shapes.c);
+  check_gradients(in, shapes, gradients, check);
+
+  const gpu::DeviceGuard guard(op, p.device);
+  const Dispatch<Rules> dispatch(op, p, tape.engine);
+  const auto memory = Dispatch<Rules>::use_up(op, p, tape);
+  if (is_empty(p)) {
+    assign(gradients.x, {}, context.stream);
+    assign(gradients.h0, incoming.h, context.stream);
+    assign(gradients.c0, incoming.c, context.stream);
+    for (const LayerTensors& layer : gradients.weights) {
+      for (auto which : layer_members<Tensor>) assign(layer.*which, {}, context.stream);
+    }
+    return;
+  }
+
+  Workspace workspace(p.device, context);
+  ConstTensor dy = incoming.y;
+  if (!dy) {
+    const Tensor zeros = workspace.tensor(p.dtype, shapes.y);
+    assign(zeros, {}, context.stream);
+    dy = zeros;
+  }
+  dispatch.backward(
+      {operands_of(in, workspace),
+       time_major(y, in),
+       {time_major(dy, in), workspace.contiguous(incoming.h), workspace.contiguous(incoming.c)},
+       {time_major(gradients.x, in), gradients.h0, gradients.c0, gradients.weights}},
+      memory.get(), workspace);
+}
+
+}  // namespace unspool

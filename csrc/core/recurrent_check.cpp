@@ -1,0 +1,122 @@
+#include "core/recurrent_check.h"
+
+namespace unspool {
+namespace {
+
+/// The first layer's weights fix the sizes.
+void read_sizes(const LayerWeights& first, RnnProblem& p, const Checker& check) {
+  Checker peek = check;
+  peek.input("weight_ih_l0", first.weight_ih, 2);
+  peek.input("weight_hh_l0", first.weight_hh, 2);
+  p.bias = first.bias_ih || first.bias_hh;
+  p.hidden = first.weight_hh.shape[1];
+  if (first.weight_hr) {
+    if (p.cell != Cell::lstm) check.fail("weight_hr_l0 is given, but only an LSTM projects");
+    peek.input("weight_hr_l0", first.weight_hr, 2);
+    p.projection = first.weight_hr.shape[0];
+    p.hidden = first.weight_hr.shape[1];
+    if (p.projection == 0 || p.projection >= p.hidden) {
+      check.fail("weight_hr_l0 has shape ", first.weight_hr.shape,
+                 ", but must project the hidden size to a smaller one");
+    }
+  }
+  if (p.hidden == 0 || p.input == 0) check.fail("the input and hidden sizes must not be 0");
+  if (first.weight_hh.shape[0] != p.gates() * p.hidden) {
+    check.fail("weight_hh_l0 has ", first.weight_hh.shape[0], " rows, but ", p.gates(),
+               " gates of hidden size ", p.hidden, " need ", p.gates() * p.hidden);
+  }
+  if (first.weight_ih.shape[1] != p.input) {
+    check.fail("x has ", p.input, " features, but weight_ih_l0 expects ", first.weight_ih.shape[1]);
+  }
+}
+
+void check_weights(const std::vector<LayerWeights>& weights, const RnnProblem& p, Checker& check) {
+  const Index rows = p.gates() * p.hidden;
+  for (Index slot = 0; slot < p.layers * p.directions; ++slot) {
+    LayerOf<std::optional<Dims>> expected;
+    expected.weight_ih = Dims{rows, p.input_of(slot / p.directions)};
+    expected.weight_hh = Dims{rows, p.state()};
+    if (p.projection) expected.weight_hr = Dims{p.projection, p.hidden};
+    if (p.bias) expected.bias_ih = expected.bias_hh = Dims{rows};
+    for (int which = 0; which < member_count; ++which) {
+      const Name name("", which, slot, p.directions);
+      if (const auto& shape = member(expected, which)) {
+        check.input(name, member(weights[slot], which), *shape);
+      } else if (member(weights[slot], which)) {
+        check.fail(name, " is given, but ", weight_name(which, 0, 1), " is not");
+      }
+    }
+  }
+}
+
+}  // namespace
+
+const char* name_of(Cell cell) {
+  return cell == Cell::lstm ? "lstm" : cell == Cell::gru ? "gru" : "rnn";
+}
+
+RnnProblem check_inputs(const RnnInputs& in, Checker& check) {
+  check.input("x", in.x, 3);
+  RnnProblem p;
+  p.dtype = in.x.dtype;
+  p.device = in.x.device;
+  p.cell = in.cell;
+  p.steps = in.x.shape[in.batch_first ? 1 : 0];
+  p.batch = in.x.shape[in.batch_first ? 0 : 1];
+  p.input = in.x.shape[2];
+  p.directions = in.bidirectional ? 2 : 1;
+  p.layers = static_cast<Index>(in.weights.size()) / p.directions;
+  if (in.weights.empty()) check.fail("there are no weights");
+  if (in.weights.size() % p.directions) check.fail("the last layer has no reverse weights");
+
+  read_sizes(in.weights.front(), p, check);
+  check_weights(in.weights, p, check);
+  check.product(
+      "steps x batch x gates x hidden x layers",
+      {std::max<Index>(p.steps, 1), p.batch, p.gates() * p.hidden, p.layers * p.directions});
+
+  const RnnResults<Dims> shapes = shapes_of(p, in.batch_first);
+  if (in.h0) check.input("h0", in.h0, shapes.h);
+  if (in.c0 && p.cell != Cell::lstm) check.fail("c0 is given, but only an LSTM has a cell state");
+  if (in.c0) check.input("c0", in.c0, shapes.c);
+
+  if (in.lengths) {
+    check.lengths("lengths", *in.lengths, p.batch, p.steps);
+    if (std::count(in.lengths->begin(), in.lengths->end(), p.steps) < p.batch) {
+      p.lengths = *in.lengths;
+    }
+  }
+  check.dropout(in.dropout);
+  if (p.layers > 1) p.dropout = in.dropout;
+  return p;
+}
+
+RnnResults<Dims> shapes_of(const RnnProblem& p, bool batch_first) {
+  const Index slots = p.layers * p.directions;
+  return {batch_first ? Dims{p.batch, p.steps, p.output()} : Dims{p.steps, p.batch, p.output()},
+          Dims{slots, p.batch, p.state()},
+          p.cell == Cell::lstm ? Dims{slots, p.batch, p.hidden} : Dims{}};
+}
+
+void check_gradients(const RnnInputs& in, const RnnResults<Dims>& shapes,
+                     const RnnGradients& gradients, Checker& check) {
+  if (gradients.x) check.output("the gradient of x", gradients.x, in.x.shape);
+  if (gradients.h0) check.output("the gradient of h0", gradients.h0, shapes.h);
+  if (gradients.c0) check.output("the gradient of c0", gradients.c0, shapes.c);
+  if (gradients.weights.empty()) return;
+  if (gradients.weights.size() != in.weights.size()) {
+    check.fail("there are ", in.weights.size(), " sets of weights, but gradients for ",
+               gradients.weights.size());
+  }
+  for (std::size_t slot = 0; slot < in.weights.size(); ++slot) {
+    for (int which = 0; which < member_count; ++which) {
+      const Name name("the gradient of ", which, static_cast<Index>(slot), in.bidirectional + 1);
+      const ConstTensor& weight = member(in.weights[slot], which);
+      const Tensor& gradient = member(gradients.weights[slot], which);
+      if (weight) check.output(name, gradient, weight.shape);
+      if (!weight && gradient) check.fail(name, " is asked for, but there is no such weight");
+    }
+  }
+}
+
+}  // namespace unspool

@@ -1,0 +1,43 @@
+// Picks the kernels for this processor.
+#include <cstdlib>
+#include <string_view>
+
+#include "cpu/kernels.h"
+#include "engine/text.h"
+
+namespace unspool::cpu {
+namespace {
+
+const KernelSet& choose() {
+  const char* named = std::getenv("UNSPOOL_CPU_ISA");
+  const std::string_view cap = named && *named ? named : "avx512";
+  if (cap != "avx512" && cap != "avx2" && cap != "baseline") {
+    throw InvalidArgument(text("UNSPOOL_CPU_ISA is '", cap, "', not avx512, avx2 or baseline"));
+  }
+#ifdef __x86_64__
+  if (cap == "avx512" && __builtin_cpu_supports("avx512f")) return avx512_kernels;
+  if (cap != "baseline" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    return avx2_kernels;
+  }
+#endif
+  return baseline_kernels;
+}
+
+const KernelSet& chosen() {
+  static const KernelSet& set = choose();
+  return set;
+}
+
+}  // namespace
+
+template <>
+const Kernels<float>& kernels() {
+  return chosen().single;
+}
+
+template <>
+const Kernels<double>& kernels() {
+  return chosen().twice;
+}
+
+}  // namespace unspool::cpu

@@ -1,0 +1,123 @@
+// Attention's backward pass, in memory linear in the length and with no atomics, so that it gives
+// the same bits on every run.
+//
+// With P the probabilities, recomputed from the recorded softmax, and delta = rowsum(dO * O):
+//   dS = P * (dO V' - delta),   dQ = dS K,   dK = dS' Q,   dV = P' dO.
+// One kernel owns 64 queries and sums dQ over the keys. Another owns 64 keys and sums dK and dV
+// over the queries of every head in the group. Sums stay in registers; shared memory holds two
+// pairs of tiles, or one where a head is wider than a tile. Blocks never wait for each other.
+#include "cuda/attention_tiles.cuh"
+
+namespace unspool::cuda {
+namespace {
+
+/// A warp takes a row.
+__global__ void __launch_bounds__(block_threads) attention_delta(const AttentionArgs args) {
+  const Index rows = Index{args.batch} * args.heads * args.queries;
+  const Index stride = Index{gridDim.x} * (block_threads / 32);
+  for (Index row = Index{blockIdx.x} * (block_threads / 32) + threadIdx.x / 32; row < rows;
+       row += stride) {
+    const int query = row % args.queries, head = row / args.queries % args.heads;
+    const int b = row / args.queries / args.heads;
+    const Index out = Source(args.out_in, b, head, query, 0, 0).first;
+    const Index dout = Source(args.dout, b, head, query, 0, 0).first;
+    const int columns = args.lengths && query >= args.lengths[b] ? 0 : args.value_size;
+    float sum = 0;
+    for (int c = lane(); c < columns; c += 32) {
+      sum += gpu::load_float(args.out_in.data, args.dtype, out + c) *
+             gpu::load_float(args.dout.data, args.dtype, dout + c);
+    }
+    for (int step = 16; step > 0; step /= 2) sum += __shfl_xor_sync(whole_warp, sum, step);
+    if (lane() == 0) args.delta[row] = sum;
+  }
+}
+
+/// Turns scores into the probabilities that met V, and dO V' into dS.
+template <bool transposed>
+__device__ void differentiate(const ScoreTile<transposed>& place, Scores& s, Scores& ds) {
+  const AttentionArgs& args = place.args;
+  const unsigned kept = args.dropout.active() ? place.kept() : 0;
+  if (args.dropout.active()) place.drop(ds, kept);
+  place.finish(s);
+#pragma unroll
+  for (int e = 0; e < 32; ++e) {
+    const Index row = place.first_row() + min(place.query(e / 4, e % 4), args.queries - 1);
+    const Softmax softmax = args.softmax[row];
+    float &p = s.at[e / 4][e % 4], &d = ds.at[e / 4][e % 4];
+    p = __expf(p - softmax.max) * softmax.inverse_sum;
+    d = p * (d - args.delta[row]);
+  }
+  if (args.dropout.active()) place.drop(s, kept);
+}
+
+template <class P>
+__global__ void __launch_bounds__(block_threads)
+    attention_queries(const AttentionArgs args, const bool resident) {
+  const Share share(args, args.heads, args.queries, args.size, P::width);
+  const int kv_head = share.head / args.group;
+  const Source q(args.q, share.b, share.head, share.row, share.queries, args.size);
+  const Source dout(args.dout, share.b, share.head, share.row, share.queries, args.value_size);
+  const Reach reach(share.row, share.queries, share.keys, args.left, args.right);
+  TilePair<P> key_tiles(0, resident), value_tiles(1, resident);
+  Fragment<P::width> dq;
+
+  for (int key = reach.begin; key < reach.end; key += tile_rows) {
+    const Source k(args.k, share.b, kv_head, key, share.keys, args.size);
+    const Source v(args.v, share.b, kv_head, key, share.keys, args.value_size);
+    Scores s = key_tiles.scores(q, k, args);
+    Scores ds = value_tiles.scores(dout, v, args);
+    differentiate<false>({args, share, share.head, share.row, key}, s, ds);
+    key_tiles.apply(dq, ds, k, share.column, true, args);
+  }
+  store_fragment({args.dq, share.b, share.head, share.row, args.queries, args.size}, share.column,
+                 dq, args.scale, args.scale, args.dtype);
+}
+
+template <class P>
+__global__ void __launch_bounds__(block_threads)
+    attention_keys(const AttentionArgs args, const bool resident) {
+  const Share share(args, args.heads / args.group, args.keys, max(args.size, args.value_size),
+                    P::width);
+  const Source k(args.k, share.b, share.head, share.row, share.keys, args.size);
+  const Source v(args.v, share.b, share.head, share.row, share.keys, args.value_size);
+  const Reach reach(share.row, share.keys, share.queries, args.right, args.left);
+  TilePair<P> key_tiles(0, resident), value_tiles(1, resident);
+  Fragment<P::width> dk, dv;
+
+  for (int head = share.head * args.group; head < (share.head + 1) * args.group; ++head) {
+    for (int query = reach.begin; query < reach.end; query += tile_rows) {
+      const Source q(args.q, share.b, head, query, share.queries, args.size);
+      const Source dout(args.dout, share.b, head, query, share.queries, args.value_size);
+      Scores s = key_tiles.scores(k, q, args);
+      Scores ds = value_tiles.scores(v, dout, args);
+      differentiate<true>({args, share, head, query, share.row}, s, ds);
+      value_tiles.apply(dv, s, dout, share.column, true, args);
+      key_tiles.apply(dk, ds, q, share.column, true, args);
+    }
+  }
+  store_fragment({args.dk, share.b, share.head, share.row, args.keys, args.size}, share.column, dk,
+                 args.scale, args.scale, args.dtype);
+  store_fragment({args.dv, share.b, share.head, share.row, args.keys, args.value_size},
+                 share.column, dv, 1, 1, args.dtype);
+}
+
+}  // namespace
+
+void launch_backward(const AttentionArgs& args, const Launch& launch) {
+  const Index rows = Index{args.batch} * args.heads * args.queries;
+  const auto blocks = static_cast<unsigned>(std::min<Index>(ceil_div(rows, 4), 1 << 20));
+  attention_delta<<<blocks, block_threads, 0, launch.stream.handle()>>>(args);
+  gpu::check_launch("the attention kernel");
+  with_products(args, launch, [&](auto products) {
+    using P = decltype(products);
+    launch_tiles<P>(attention_queries<P>,
+                    Share::count(args, args.heads, args.queries, args.size, P::width), 2, args,
+                    launch);
+    launch_tiles<P>(attention_keys<P>,
+                    Share::count(args, args.heads / args.group, args.keys,
+                                 std::max(args.size, args.value_size), P::width),
+                    2, args, launch);
+  });
+}
+
+}  // namespace unspool::cuda

@@ -1,0 +1,219 @@
+// The two products of attention, by a block of four warps on tiles in shared memory.
+//
+// A tile is 64 rows by `Width` columns. Warp w owns rows 16w to 16w + 15 of every result, in the
+// register layout of mma.sync: lane 4g + t holds, of each 8 columns, [0] and [1] at row g and
+// columns 2t and 2t + 1, and [2] and [3] at row g + 8. Plain FMA keeps the same layout, so all
+// that lies between the products is written once.
+//
+//   scores(s, a, b):  s += a b'   for tiles a and b
+//   apply(out, p, b): out += p b  for p in registers and tile b
+#pragma once
+
+#include "cuda/attention_launch.h"
+#include "gpu/elements.cuh"
+
+namespace unspool::cuda {
+
+constexpr int block_threads = 128;
+constexpr unsigned whole_warp = 0xffffffffu;
+
+template <int Columns>
+struct Fragment {
+  float at[Columns / 8][4] = {};
+};
+using Scores = Fragment<tile_rows>;
+
+__device__ inline int lane() { return threadIdx.x % 32; }
+__device__ inline int warp_row() { return threadIdx.x / 32 * 16; }
+/// The row and column, within its tile, of a fragment's `at[n][i]`.
+__device__ inline int row_of(int i) { return warp_row() + lane() / 4 + i / 2 * 8; }
+__device__ inline int column_of(int n, int i) { return n * 8 + lane() % 4 * 2 + i % 2; }
+
+template <Arithmetic arithmetic, int Width>
+struct Products;
+
+/// Rows are padded by 16 bytes, which spreads the rows that are read together over the banks.
+template <class Stored, int Width>
+struct Tiles {
+  using Element = Stored;
+  static constexpr int width = Width;
+  static constexpr int lanes = 16 / sizeof(Element);
+  static constexpr int pitch = Width + lanes;
+  static constexpr int elements = tile_rows * pitch;
+};
+
+template <int Width>
+struct Products<Arithmetic::fma, Width> : Tiles<float, Width> {
+  using Tiles<float, Width>::pitch;
+
+  __device__ static float round(float x) { return x; }
+
+  __device__ static void scores(Scores& s, const float* a, const float* b, int depth) {
+    const auto four = [](const float* at) { return *reinterpret_cast<const float4*>(at); };
+#pragma unroll 1
+    for (int k = 0; k < depth; k += 4) {
+      const float4 rows[] = {four(a + row_of(0) * pitch + k), four(a + row_of(2) * pitch + k)};
+#pragma unroll
+      for (int n = 0; n < tile_rows / 8; ++n) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const float4 x = rows[i / 2], y = four(b + column_of(n, i) * pitch + k);
+          s.at[n][i] = fmaf(x.w, y.w, fmaf(x.z, y.z, fmaf(x.y, y.y, fmaf(x.x, y.x, s.at[n][i]))));
+        }
+      }
+    }
+  }
+
+  __device__ static void apply(Fragment<Width>& out, const Scores& p, const float* b) {
+#pragma unroll 1
+    for (int holder = 0; holder < 4; ++holder) {
+#pragma unroll
+      for (int k = 0; k < tile_rows / 4; ++k) {
+        const float upper = __shfl_sync(whole_warp, p.at[k / 2][k % 2], holder, 4);
+        const float lower = __shfl_sync(whole_warp, p.at[k / 2][k % 2 + 2], holder, 4);
+        const float* row = b + (k / 2 * 8 + holder * 2 + k % 2) * pitch;
+#pragma unroll
+        for (int n = 0; n < Width / 8; ++n) {
+          const float2 y = *reinterpret_cast<const float2*>(row + column_of(n, 0));
+          out.at[n][0] += upper * y.x;
+          out.at[n][1] += upper * y.y;
+          out.at[n][2] += lower * y.x;
+          out.at[n][3] += lower * y.y;
+        }
+      }
+    }
+  }
+};
+
+// Below sm_80 the tensor-core kernels are compiled hollow, and never launched.
+#if __CUDA_ARCH__ >= 800
+#define UNSPOOL_SM80(...) asm volatile(__VA_ARGS__)
+#else
+#define UNSPOOL_SM80(...) __trap()
+#endif
+
+#define UNSPOOL_MMA(shape, type, c, a, b0, b1)                                                  \
+  UNSPOOL_SM80(                                                                                 \
+      "mma.sync.aligned." shape ".row.col.f32." type "." type                                   \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+f"(c[0]),      \
+      "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), \
+      "r"(b1))
+
+template <int Width>
+struct Products<Arithmetic::tf32, Width> : Tiles<float, Width> {
+  using Tiles<float, Width>::pitch;
+
+  /// The tensor cores would truncate.
+  __device__ static float round(float x) {
+    unsigned rounded = 0;
+    UNSPOOL_SM80("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
+    return __uint_as_float(rounded);
+  }
+
+  __device__ static void mma(float (&c)[4], float a0, float a1, float a2, float a3, float b0,
+                             float b1) {
+    [[maybe_unused]] const unsigned a[] = {__float_as_uint(a0), __float_as_uint(a1),
+                                           __float_as_uint(a2), __float_as_uint(a3)};
+    UNSPOOL_MMA("m16n8k8", "tf32", c, a, __float_as_uint(b0), __float_as_uint(b1));
+  }
+
+  __device__ static void scores(Scores& s, const float* a, const float* b, int depth) {
+    const float* upper = a + row_of(0) * pitch + lane() % 4;
+    const float* lower = upper + 8 * pitch;
+#pragma unroll 1
+    for (int k = 0; k < depth; k += 8) {
+#pragma unroll
+      for (int n = 0; n < tile_rows / 8; ++n) {
+        const float* column = b + (n * 8 + lane() / 4) * pitch + lane() % 4 + k;
+        mma(s.at[n], upper[k], lower[k], upper[k + 4], lower[k + 4], column[0], column[4]);
+      }
+    }
+  }
+
+  /// The instruction wants depths t and t + 4 of a lane that holds 2t and 2t + 1. A sum does not
+  /// mind the order, so b's rows are read in the order that p already has.
+  __device__ static void apply(Fragment<Width>& out, const Scores& p, const float* b) {
+#pragma unroll
+    for (int k = 0; k < tile_rows / 8; ++k) {
+      const float a[] = {round(p.at[k][0]), round(p.at[k][2]), round(p.at[k][1]),
+                         round(p.at[k][3])};
+      const float* rows = b + column_of(k, 0) * pitch + lane() / 4;
+#pragma unroll
+      for (int n = 0; n < Width / 8; ++n) {
+        mma(out.at[n], a[0], a[1], a[2], a[3], rows[n * 8], rows[n * 8 + pitch]);
+      }
+    }
+  }
+};
+
+/// float16 and bfloat16.
+template <Arithmetic arithmetic, int Width>
+struct Products : Tiles<std::uint16_t, Width> {
+  using Tiles<std::uint16_t, Width>::pitch;
+
+  __device__ static unsigned pair(float low, float high) {
+    if constexpr (arithmetic == Arithmetic::float16) {
+      const __half2 both = __floats2half2_rn(low, high);
+      return __half_as_ushort(both.x) | unsigned{__half_as_ushort(both.y)} << 16;
+    } else {
+      const __nv_bfloat162 both = __floats2bfloat162_rn(low, high);
+      return __bfloat16_as_ushort(both.x) | unsigned{__bfloat16_as_ushort(both.y)} << 16;
+    }
+  }
+
+  __device__ static void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    if constexpr (arithmetic == Arithmetic::float16) {
+      UNSPOOL_MMA("m16n8k16", "f16", c, a, b0, b1);
+    } else {
+      UNSPOOL_MMA("m16n8k16", "bf16", c, a, b0, b1);
+    }
+  }
+
+  /// A 16 x 16 block as four 8 x 8 ones: upper left, lower left, upper right, lower right.
+  template <bool transposed>
+  __device__ static void load(unsigned (&r)[4], const std::uint16_t* corner) {
+    [[maybe_unused]] const auto address = static_cast<unsigned>(
+        __cvta_generic_to_shared(corner + lane() % 16 * pitch + lane() / 16 * 8));
+    if constexpr (transposed) {
+      UNSPOOL_SM80(
+          "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(r[0]),
+          "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory");
+    } else {
+      UNSPOOL_SM80("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(r[0]),
+                   "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory");
+    }
+  }
+
+  __device__ static void scores(Scores& s, const std::uint16_t* a, const std::uint16_t* b,
+                                int depth) {
+#pragma unroll 2
+    for (int k = 0; k < depth; k += 16) {
+      unsigned x[4] = {}, y[4] = {};
+      load<false>(x, a + warp_row() * pitch + k);
+#pragma unroll
+      for (int n = 0; n < tile_rows / 8; n += 2) {
+        load<false>(y, b + n * 8 * pitch + k);
+        mma(s.at[n], x, y[0], y[2]);
+        mma(s.at[n + 1], x, y[1], y[3]);
+      }
+    }
+  }
+
+  __device__ static void apply(Fragment<Width>& out, const Scores& p, const std::uint16_t* b) {
+#pragma unroll
+    for (int k = 0; k < tile_rows / 8; k += 2) {
+      const unsigned x[] = {pair(p.at[k][0], p.at[k][1]), pair(p.at[k][2], p.at[k][3]),
+                            pair(p.at[k + 1][0], p.at[k + 1][1]),
+                            pair(p.at[k + 1][2], p.at[k + 1][3])};
+#pragma unroll
+      for (int n = 0; n < Width / 8; n += 2) {
+        unsigned y[4] = {};
+        load<true>(y, b + k * 8 * pitch + n * 8);
+        mma(out.at[n], x, y[0], y[1]);
+        mma(out.at[n + 1], x, y[2], y[3]);
+      }
+    }
+  }
+};
+
+}  // namespace unspool::cuda

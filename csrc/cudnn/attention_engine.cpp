@@ -1,0 +1,218 @@
+// Attention on cuDNN's fused kernels. The tape holds the softmax statistics, always row-major:
+// releases before 9.26 ignore any other strides.
+#include <cstring>
+
+#include "cudnn/descriptors.h"
+#include "cudnn/engine.h"
+#include "cudnn/limits.h"
+#include "cudnn/sdpa_graph.h"
+#include "engine/cache.h"
+#include "engine/dropout.h"
+#include "gpu/copy.h"
+#include "gpu/masks.h"
+#include "gpu/runtime.h"
+
+namespace unspool::cudnn {
+namespace {
+
+/// A refusal is remembered too, since finding it out can take as long as building.
+struct Plan {
+  std::unique_ptr<SdpaGraph> graph;
+  std::string refusal;
+};
+
+Index bits_of(double value) {
+  Index bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+std::shared_ptr<Plan> plan_for(cudnnHandle_t handle, const AttentionProblem& p,
+                               const Ports& ports) {
+  static Cache<Plan>& plans = *new Cache<Plan>(256);
+  Key key = key_of(p.device.index, p.dtype, p.left, p.right, bits_of(p.scale),
+                   bits_of(p.dropout.probability));
+  for (const ConstTensor& t : ports) {
+    key.push_back(t.shape.rank());
+    key.insert(key.end(), t.shape.begin(), t.shape.end());
+    key.insert(key.end(), t.strides.begin(), t.strides.end());
+  }
+  const auto plan = plans.get(key, [&] {
+    auto made = std::make_shared<Plan>();
+    try {
+      made->graph = SdpaGraph::build(handle, p, ports);
+    } catch (const Unsupported& declined) {
+      made->refusal = declined.what();
+    }
+    return made;
+  });
+  if (!plan->graph) throw Unsupported(plan->refusal);
+  return plan;
+}
+
+/// `t`'s shape, dense, with the axes in the order of `t`'s strides.
+ConstTensor dense_like(ConstTensor t) {
+  int axes[] = {2, 1, 0};
+  std::stable_sort(axes, axes + 3, [&](int a, int b) { return t.strides[a] < t.strides[b]; });
+  Index stride = t.shape[3];
+  for (int axis : axes) {
+    t.strides[axis] = stride;
+    stride *= t.shape[axis];
+  }
+  return t;
+}
+
+class Pass {
+ public:
+  Pass(const AttentionProblem& p, const AttentionOperands& data, void* stats, Workspace& workspace)
+      : p_(p), workspace_(workspace), handle_(p.device, workspace.stream()) {
+    ports_[port::q] = readable(data.q);
+    ports_[port::k] = readable(data.k);
+    ports_[port::v] = readable(data.v);
+    if (stats) {
+      ports_[port::stats] = {stats, DType::float32, p.device, {p.batch, p.heads, p.queries, 1}};
+    }
+    if (data.mask) add_bias(data.mask);
+    if (needs_lengths(library().release, p)) add_lengths();
+    if (p.dropout.probability > 0) add_seed();
+  }
+
+  void forward(const Tensor& out) {
+    const Tensor staged = writable(out);
+    ports_[port::out] = staged;
+    const auto plan = plan_for(handle_, p_, ports_);
+    if (p_.training) require_backward();
+    plan->graph->run(handle_, ports_, workspace_);
+    deliver(out, staged, port::q_lengths);
+  }
+
+  void backward(const Attention::Backward& data) {
+    ports_[port::out] = readable(data.out);
+    ports_[port::dout] = readable(data.incoming);
+    if (assumes_output_strides(library().release) &&
+        ports_[port::dout].strides != ports_[port::out].strides) {
+      ports_[port::out] = row_major(ports_[port::out]);
+      ports_[port::dout] = row_major(ports_[port::dout]);
+    }
+    const Tensor dq = writable(data.gradients.q), dk = writable(data.gradients.k),
+                 dv = writable(data.gradients.v);
+    ports_[port::dq] = dq;
+    ports_[port::dk] = dk;
+    ports_[port::dv] = dv;
+    plan_for(handle_, p_, ports_)->graph->run(handle_, ports_, workspace_);
+    deliver(data.gradients.q, dq, port::q_lengths);
+    deliver(data.gradients.k, dk, port::kv_lengths);
+    deliver(data.gradients.v, dv, port::kv_lengths);
+  }
+
+ private:
+  /// The kernels move 16 bytes at a time, and do not check.
+  static bool fits(const ConstTensor& t) { return has_aligned_rows(t, 16); }
+
+  ConstTensor readable(const ConstTensor& t) {
+    return fits(t) ? t : ConstTensor(workspace_.clone(t));
+  }
+
+  Tensor writable(const Tensor& t) { return fits(t) ? t : workspace_.tensor(t.dtype, t.shape); }
+
+  ConstTensor row_major(const ConstTensor& t) {
+    return {workspace_.contiguous(t).data, t.dtype, t.device, t.shape};
+  }
+
+  /// cuDNN leaves the rows past a length undefined.
+  void deliver(const Tensor& target, const Tensor& staged, int lengths) const {
+    if (staged.data != target.data) assign(target, staged, workspace_.stream());
+    if (!p_.ragged()) return;
+    gpu::zero_padding(target, static_cast<const std::int32_t*>(ports_[lengths].data),
+                      workspace_.stream());
+  }
+
+  /// The backward pass has limits of its own, and by then no other engine could take over.
+  /// The plan is made for the likeliest layout, in which the gradients follow their operands.
+  void require_backward() const {
+    Ports ports = ports_;
+    ports[port::dout] = ports[port::out];
+    ports[port::dq] = dense_like(ports[port::q]);
+    ports[port::dk] = dense_like(ports[port::k]);
+    ports[port::dv] = dense_like(ports[port::v]);
+    plan_for(handle_, p_, ports);
+  }
+
+  void add_bias(const ConstTensor& mask) {
+    Dims shape = p_.mask_shape;
+    ConstTensor own = mask;
+    own.shape = shape;
+    if (mask.dtype == p_.dtype && is_contiguous(own) && shape[3] % 8 == 0 && fits(own)) {
+      ports_[port::bias] = {mask.data, mask.dtype, mask.device, shape};
+      return;
+    }
+    shape[3] = round_up(shape[3], 8);
+    Tensor bias = workspace_.tensor(p_.dtype, shape);
+    assign(bias, {}, workspace_.stream());
+    bias.shape = p_.mask_shape;
+    gpu::write_bias(bias, mask, workspace_.stream());
+    ports_[port::bias] = bias;
+  }
+
+  /// The graph knows the type of these integers; a view has no dtype for them.
+  ConstTensor integers(const std::int32_t* data, Index size) const {
+    return {data, DType::float32, p_.device, {size, 1, 1, 1}};
+  }
+
+  void add_lengths() {
+    const Index half = round_up(p_.batch, 4);
+    std::vector<std::int32_t> lengths(2 * half);
+    for (Index b = 0; b < p_.batch; ++b) {
+      lengths[b] = static_cast<std::int32_t>(p_.queries_of(b));
+      lengths[half + b] = static_cast<std::int32_t>(p_.keys_of(b));
+    }
+    const std::int32_t* uploaded = gpu::upload(lengths, workspace_);
+    ports_[port::q_lengths] = integers(uploaded, p_.batch);
+    ports_[port::kv_lengths] = integers(uploaded + half, p_.batch);
+  }
+
+  void add_seed() {
+    std::vector<std::int32_t> words(8);
+    const std::uint64_t key = DropoutMask(p_.dropout).key;
+    std::memcpy(words.data(), &key, sizeof key);
+    const std::int32_t* uploaded = gpu::upload(words, workspace_);
+    ports_[port::seed] = integers(uploaded, 1);
+    ports_[port::offset] = integers(uploaded + 4, 1);
+  }
+
+  const AttentionProblem& p_;
+  Workspace& workspace_;
+  Handle handle_;
+  Ports ports_;
+};
+
+class CudnnAttention final : public AttentionEngine {
+ public:
+  std::string_view name() const override { return "cudnn"; }
+
+  Refusal refusal(const AttentionProblem& p) const override {
+    if (const Refusal refusal = unavailable(p.device)) return refusal;
+    return attention_refusal(library().release, gpu::properties(p.device).architecture, p);
+  }
+
+  std::shared_ptr<void> forward(const AttentionProblem& p, int, const Attention::Forward& data,
+                                Workspace& workspace) const override {
+    const auto stats = workspace.keep(p.training ? p.batch * p.heads * p.queries * 4 : 0);
+    Pass(p, data, stats.get(), workspace).forward(data.out);
+    return stats;
+  }
+
+  void backward(const AttentionProblem& p, int, const Attention::Backward& data, void* tape,
+                Workspace& workspace) const override {
+    Pass(p, data, tape, workspace).backward(data);
+  }
+};
+
+}  // namespace
+
+const AttentionEngine& attention_engine() {
+  static const CudnnAttention engine;
+  return engine;
+}
+
+}  // namespace unspool::cudnn

@@ -1,0 +1,224 @@
+// Recurrent operators on cuDNN.
+//
+// Without dropout, all layers are one stack and one call. With it, each layer is a stack of its
+// own and our mask is applied between them: cuDNN's generator is slow to seed, and its masks are
+// no function of the seed that another engine or release would share.
+#include <cstdlib>
+#include <deque>
+
+#include "cudnn/engine.h"
+#include "cudnn/limits.h"
+#include "cudnn/rnn_rows.h"
+#include "cudnn/rnn_weights.h"
+#include "engine/cache.h"
+#include "gpu/runtime.h"
+
+namespace unspool::cudnn {
+namespace {
+
+constexpr auto sequence = Rows::Kind::sequence, state = Rows::Kind::state;
+
+struct Plan {
+  Plan(cudnnHandle_t handle, const Stack& stack, cudnnRNNAlgo_t algorithm, int batch)
+      : api(RnnApi::make(handle, stack, algorithm, batch)), weights(handle, *api, stack) {}
+
+  std::unique_ptr<RnnApi> api;
+  WeightSpace weights;
+  /// cuDNN does not promise that two threads may use one descriptor.
+  std::mutex mutex;
+};
+
+std::shared_ptr<Plan> plan_for(cudnnHandle_t handle, const Stack& stack, cudnnRNNAlgo_t algorithm,
+                               int batch) {
+  static Cache<Plan>& plans = *new Cache<Plan>(256);
+  const RnnProblem& p = stack.problem;
+  const Key key = key_of(p.device.index, p.dtype, p.tf32, p.cell, stack.input(), p.hidden,
+                         p.projection, stack.layers, p.directions, p.bias, algorithm,
+                         algorithm == CUDNN_RNN_ALGO_PERSIST_DYNAMIC ? batch : 0);
+  return plans.get(key, [&] { return std::make_shared<Plan>(handle, stack, algorithm, batch); });
+}
+
+/// One stack within a call.
+struct Stage {
+  Stage(cudnnHandle_t handle, const Stack& stack, cudnnRNNAlgo_t algorithm, const Rows& rows)
+      : batch(stack, rows.lengths(), rows.lengths_on_gpu()),
+        plan(plan_for(handle, stack, algorithm, batch.size)),
+        spaces(plan->api->measure(handle, batch)) {}
+
+  Batch batch;
+  std::shared_ptr<Plan> plan;
+  Spaces spaces;
+  /// Its output before dropout, unless it is the last.
+  void* y = nullptr;
+};
+
+/// What both passes set up. They lay the tape out alike: each stage's reserve, then its output.
+class Pass {
+ public:
+  Pass(const RnnProblem& p, int algorithm, Workspace& workspace)
+      : p_(p),
+        workspace_(workspace),
+        handle_(p.device, workspace.stream()),
+        rows_(p, reads_lengths_on_gpu(library().release), workspace) {
+    const Index depth = DropoutMask(p.dropout).active() ? 1 : p.layers;
+    std::size_t work = 0;
+    for (Index first = 0; first < p.layers; first += depth) {
+      stages_.emplace_back(handle_, Stack{p, first, depth}, static_cast<cudnnRNNAlgo_t>(algorithm),
+                           rows_);
+      work = std::max(work, stages_.back().spaces.work.bytes);
+    }
+    void* shared_work = workspace.take(static_cast<Index>(work));
+    for (Stage& stage : stages_) stage.spaces.work.data = shared_work;
+  }
+
+  std::shared_ptr<void> forward(const Recurrent::Forward& data) {
+    std::shared_ptr<void> tape;
+    if (p_.training) {
+      tape = workspace_.keep(lay_out(nullptr));
+      lay_out(tape.get());
+    }
+    const Flow<const void> in = read({data.x, data.h0, data.c0});
+    const Flow<void> out = {rows_.open(data.out.y, sequence), rows_.open(data.out.h, state),
+                            rows_.open(data.out.c, state)};
+    void* dropped = between_stages();
+    void* undropped = p_.training ? nullptr : between_stages();
+
+    for (Stage& stage : stages_) {
+      const Stack& stack = stage.batch.stack;
+      const bool last = &stage == &stages_.back();
+      void* y = last ? out.sequence : p_.training ? stage.y : undropped;
+      const void* weights = gather(stage, data);
+      const std::lock_guard lock(stage.plan->mutex);
+      stage.plan->api->forward(handle_, stage.batch, weights,
+                               part<const void>(in, stack, stack.first ? dropped : in.sequence),
+                               part(out, stack, y), stage.spaces);
+      if (!last) rows_.drop(dropped, y, stack.first);
+    }
+    rows_.finish(data.out.y, out.sequence, sequence);
+    rows_.finish(data.out.h, out.h, state, data.h0);
+    rows_.finish(data.out.c, out.c, state, data.c0);
+    return tape;
+  }
+
+  void backward(const Recurrent::Backward& data, void* tape) {
+    lay_out(tape);
+    const RnnGradients& wanted = data.gradients;
+    const Flow<const void> in = read({data.x, data.h0, data.c0});
+    const Flow<const void> incoming = read(data.incoming);
+    const void* last_y = rows_.read(data.y, sequence);
+    const Flow<void> gradients = {
+        wanted.x ? rows_.open(wanted.x, sequence) : workspace_.take(rows_.bytes(p_.input)),
+        rows_.open(wanted.h0, state), rows_.open(wanted.c0, state)};
+    void *dropped = between_stages(), *inner_dx = between_stages(), *inner_dy = between_stages();
+
+    for (std::size_t index = stages_.size(); index-- > 0;) {
+      Stage& stage = stages_[index];
+      const Stack& stack = stage.batch.stack;
+      const bool first = index == 0, last = index + 1 == stages_.size();
+      const void* y = last ? last_y : stage.y;
+      const auto own_in = part<const void>(in, stack, first ? in.sequence : dropped);
+      const void* weights = gather(stage, data);
+      const LayerTensors* layers =
+          wanted.weights.empty() ? nullptr : &wanted.weights[stack.first_slot()];
+      void* space = layers ? stage.plan->weights.open_gradients(layers, workspace_) : nullptr;
+
+      const std::lock_guard lock(stage.plan->mutex);
+      stage.plan->api->backward_data(
+          handle_, stage.batch, weights, own_in, y,
+          part<const void>(incoming, stack, last ? incoming.sequence : inner_dy),
+          part(gradients, stack, first ? gradients.sequence : inner_dx), stage.spaces);
+      if (leaks_work_from_stream(library().release, p_.directions)) {
+        gpu::check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+      }
+      if (layers) {
+        if (!first) rows_.drop(dropped, stages_[index - 1].y, stack.first - 1);
+        stage.plan->api->backward_weights(handle_, stage.batch, own_in, y, space, stage.spaces);
+        stage.plan->weights.close_gradients(layers, space, workspace_.stream());
+      }
+      if (!first) rows_.drop(inner_dy, inner_dx, stack.first - 1);
+    }
+    rows_.finish(wanted.x, gradients.sequence, sequence);
+    rows_.finish(wanted.h0, gradients.h, state, data.incoming.h);
+    rows_.finish(wanted.c0, gradients.c, state, data.incoming.c);
+  }
+
+ private:
+  /// Points the stages into the tape, if there is one yet, and returns its size.
+  Index lay_out(void* tape) {
+    Index used = 0;
+    const auto next = [&](Index bytes) {
+      void* start = tape ? advance(tape, used) : nullptr;
+      used += round_up(bytes, 256);
+      return start;
+    };
+    for (Stage& stage : stages_) {
+      stage.spaces.reserve.data = next(static_cast<Index>(stage.spaces.reserve.bytes));
+      if (&stage != &stages_.back()) stage.y = next(rows_.bytes(p_.output()));
+    }
+    return used;
+  }
+
+  Flow<const void> read(const RnnResults<ConstTensor>& padded) {
+    return {rows_.read(padded.y, sequence), rows_.read(padded.h, state),
+            rows_.read(padded.c, state)};
+  }
+
+  /// A stack's share of the states, with the given sequence.
+  template <class Void>
+  Flow<Void> part(Flow<Void> whole, const Stack& stack, Void* own_sequence) const {
+    return {own_sequence, rows_.from_slot(whole.h, stack.first_slot(), p_.state()),
+            rows_.from_slot(whole.c, stack.first_slot(), p_.hidden)};
+  }
+
+  const void* gather(const Stage& stage, const RnnOperands& data) {
+    return stage.plan->weights.gather(&data.weights[stage.batch.stack.first_slot()], workspace_);
+  }
+
+  void* between_stages() {
+    return stages_.size() > 1 ? workspace_.take(rows_.bytes(p_.output())) : nullptr;
+  }
+
+  const RnnProblem& p_;
+  Workspace& workspace_;
+  Handle handle_;
+  Rows rows_;
+  std::deque<Stage> stages_;
+};
+
+class CudnnRnn final : public RnnEngine {
+ public:
+  std::string_view name() const override { return "cudnn"; }
+  std::vector<std::string_view> algorithms() const override { return rnn_algorithms; }
+
+  Refusal refusal(const RnnProblem& p) const override {
+    if (const Refusal refusal = unavailable(p.device)) return refusal;
+    return rnn_refusal(library().release, p, std::getenv("CUBLAS_WORKSPACE_CONFIG") != nullptr);
+  }
+
+  std::shared_ptr<void> forward(const RnnProblem& p, int algorithm, const Recurrent::Forward& data,
+                                Workspace& workspace) const override {
+    try {
+      return Pass(p, algorithm, workspace).forward(data);
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& error) {
+      // A persistent algorithm that does not fit may also answer BAD_PARAM or EXECUTION_FAILED.
+      if (algorithm == CUDNN_RNN_ALGO_STANDARD) throw;
+      throw Unsupported(error.what());
+    }
+  }
+
+  void backward(const RnnProblem& p, int algorithm, const Recurrent::Backward& data, void* tape,
+                Workspace& workspace) const override {
+    Pass(p, algorithm, workspace).backward(data, tape);
+  }
+};
+
+}  // namespace
+
+const RnnEngine& rnn_engine() {
+  static const CudnnRnn engine;
+  return engine;
+}
+
+}  // namespace unspool::cudnn

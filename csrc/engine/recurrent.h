@@ -1,0 +1,85 @@
+// A recurrent problem as an engine receives it.
+#pragma once
+
+#include <vector>
+
+#include "engine/engine.h"
+#include "unspool/recurrent.h"
+
+namespace unspool {
+
+constexpr Index gates_of(Cell cell) { return cell == Cell::lstm ? 4 : cell == Cell::gru ? 3 : 1; }
+
+struct RnnProblem : Setting {
+  Cell cell = Cell::lstm;
+  Index steps = 0, batch = 0, input = 0, hidden = 0;
+  /// Zero if there is none.
+  Index projection = 0;
+  Index layers = 0, directions = 1;
+  bool bias = false;
+  /// Empty if every sequence has all the steps.
+  std::vector<Index> lengths;
+  /// Zero if there is one layer. Feature f of layer l's output at (t, b) is at position
+  /// ((l * steps + t) * batch + b) * output() + f of the mask.
+  Dropout dropout;
+
+  Index gates() const { return gates_of(cell); }
+  /// The size of h.
+  Index state() const { return projection ? projection : hidden; }
+  Index output() const { return directions * state(); }
+  Index input_of(Index layer) const { return layer == 0 ? input : output(); }
+};
+
+/// Sequences are time-major views with any strides. Weights and states are row-major.
+struct RnnOperands {
+  ConstTensor x;
+  std::vector<LayerWeights> weights;
+  /// May be left out.
+  ConstTensor h0, c0;
+};
+
+struct Recurrent {
+  using Problem = RnnProblem;
+
+  struct Forward : RnnOperands {
+    RnnResults<Tensor> out;
+  };
+
+  struct Backward : RnnOperands {
+    ConstTensor y;
+    /// `h` and `c` may be left out.
+    RnnResults<ConstTensor> incoming;
+    /// Any may be left out; the weights' only all together.
+    RnnGradients gradients;
+  };
+};
+
+using RnnEngine = Engine<Recurrent>;
+
+/// The members of a layer, for code that treats them all alike.
+template <class T>
+constexpr T LayerOf<T>::* layer_members[] = {&LayerOf<T>::weight_ih, &LayerOf<T>::weight_hh,
+                                             &LayerOf<T>::weight_hr, &LayerOf<T>::bias_ih,
+                                             &LayerOf<T>::bias_hh};
+constexpr const char* member_names[] = {"weight_ih", "weight_hh", "weight_hr", "bias_ih",
+                                        "bias_hh"};
+constexpr int member_count = 5;
+/// The first so many members are matrices, and the rest are vectors.
+constexpr int matrix_count = 3;
+
+template <class T>
+const T& member(const LayerOf<T>& layer, int which) {
+  return layer.*layer_members<T>[which];
+}
+
+template <class T>
+T& member(LayerOf<T>& layer, int which) {
+  return layer.*layer_members<T>[which];
+}
+
+/// PyTorch's name for a member of `weights[slot]`, such as "bias_hh_l1_reverse".
+inline std::string weight_name(int which, Index slot, Index directions) {
+  return text(member_names[which], "_l", slot / directions, slot % directions ? "_reverse" : "");
+}
+
+}  // namespace unspool

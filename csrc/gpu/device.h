@@ -1,0 +1,46 @@
+// What the core needs of a GPU. It includes nothing of CUDA, and a build without CUDA has it too.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/text.h"
+#include "engine/views.h"
+#include "unspool/context.h"
+
+namespace unspool::gpu {
+
+/// Why no GPU can be used.
+Refusal unavailable();
+
+/// The release of the CUDA toolkit that built the library.
+std::optional<std::string> toolkit();
+
+std::vector<std::string> names();
+
+/// Makes a GPU current until it is destroyed, or throws if there is no such GPU.
+/// It does nothing for the CPU.
+class DeviceGuard {
+ public:
+  DeviceGuard(std::string_view op, Device device);
+  ~DeviceGuard();
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+
+ private:
+  [[maybe_unused]] int restore_ = -1;
+};
+
+std::shared_ptr<void> allocate(Index bytes, Stream stream);
+
+/// Views have four axes. A source left out stands for zeros.
+void assign(const Tensor& target, const ConstTensor& source, Stream stream);
+
+void synchronize(Stream stream);
+
+/// Whether the stream is being recorded into a CUDA graph.
+bool is_capturing(Stream stream);
+
+}  // namespace unspool::gpu

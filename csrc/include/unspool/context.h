@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "unspool/export.h"
+
+struct CUstream_st;
+
+namespace unspool {
+
+/// A `cudaStream_t`. The default is CUDA's default stream.
+class Stream {
+ public:
+  Stream() = default;
+  explicit Stream(CUstream_st* handle) : handle_(handle) {}
+  CUstream_st* handle() const { return handle_; }
+
+ private:
+  CUstream_st* handle_ = nullptr;
+};
+
+/// Returns `bytes` of memory on the operands' device, aligned to 16 bytes or more, or throws
+/// `OutOfMemory`. GPU memory is let go while work on it may still be queued, so it must be
+/// reused in stream order only, as `cudaFreeAsync` and the frameworks' pools do.
+using Allocator = std::function<std::shared_ptr<void>(std::size_t bytes)>;
+
+/// Where and how one call runs.
+struct Context {
+  Stream stream;
+  /// Serves scratch memory and tapes. If empty, the heap or CUDA's stream-ordered pool does.
+  Allocator allocator;
+  /// "cpu", "cuda", "cudnn", or one algorithm such as "cudnn:standard". Empty takes the fastest.
+  std::string engine;
+  /// Lets float32 products on the GPU round their operands to TF32.
+  bool tf32 = false;
+  /// The same bits on every run. Implies no tuning, since timings vary.
+  bool deterministic = false;
+  /// Times the candidates the first time a problem is seen, which waits for the stream.
+  bool tune = true;
+};
+
+struct Dropout {
+  double probability = 0;
+  std::uint64_t seed = 0;
+};
+
+/// What a forward pass keeps for its backward pass, which uses it up. Treat it as opaque.
+struct Tape {
+  std::shared_ptr<void> memory;
+  std::string engine;
+  std::uint64_t problem = 0;
+  bool tf32 = false;
+};
+
+/// The engine, as "name" or "name:algorithm", that ran this thread's latest call.
+UNSPOOL_API std::string last_engine();
+
+}  // namespace unspool

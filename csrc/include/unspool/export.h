@@ -1,0 +1,3 @@
+#pragma once
+
+#define UNSPOOL_API __attribute__((visibility("default")))

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "unspool/context.h"
+#include "unspool/tensor.h"
+
+namespace unspool {
+
+enum class Cell { relu, tanh, lstm, gru };
+
+/// One layer in one direction, with PyTorch's shapes and gate order (LSTM: i f g o, GRU: r z n).
+/// The biases come together or not at all, and `weight_hr` is an LSTM's projection.
+template <class T>
+struct LayerOf {
+  T weight_ih, weight_hh, bias_ih, bias_hh, weight_hr;
+};
+using LayerWeights = LayerOf<ConstTensor>;
+using LayerTensors = LayerOf<Tensor>;
+
+/// Inputs may have any strides.
+struct RnnInputs {
+  Cell cell = Cell::lstm;
+  /// [steps, batch, features], or [batch, steps, features] if `batch_first`.
+  ConstTensor x;
+  /// Layer 0, its reverse if `bidirectional`, layer 1, and so on.
+  std::vector<LayerWeights> weights;
+  bool bidirectional = false;
+  bool batch_first = false;
+  /// [layers * directions, batch, size]; zeros if left out.
+  ConstTensor h0, c0;
+  /// Steps in each sequence, in any order, zero included.
+  std::optional<std::vector<std::int64_t>> lengths;
+  /// Applied to the output of every layer but the last.
+  Dropout dropout;
+};
+
+/// The outputs, or their shapes or gradients. Only an LSTM has `c`.
+template <class T>
+struct RnnResults {
+  T y, h, c;
+};
+
+/// Where a backward pass writes, all row-major. Leave out those that are not wanted.
+struct RnnGradients {
+  Tensor x, h0, c0;
+  std::vector<LayerTensors> weights;
+};
+
+/// Checks the inputs, and gives the shapes of the outputs.
+UNSPOOL_API RnnResults<Dims> rnn_shapes(const RnnInputs& inputs);
+
+/// Writes the outputs, which are row-major. With a tape, prepares for `rnn_backward`.
+UNSPOOL_API void rnn_forward(const RnnInputs& inputs, const RnnResults<Tensor>& outputs,
+                             const Context& context = {}, Tape* tape = nullptr);
+
+/// `inputs` and `y` are those of the forward pass. A gradient left out of `incoming` is zero.
+UNSPOOL_API void rnn_backward(const RnnInputs& inputs, const ConstTensor& y,
+                              const RnnResults<ConstTensor>& incoming,
+                              const RnnGradients& gradients, Tape& tape,
+                              const Context& context = {});
+
+/// Elements in a buffer that holds all of `weights`.
+UNSPOOL_API std::int64_t packed_size(const std::vector<LayerWeights>& weights);
+
+/// Views into `buffer`, shaped like `weights` and laid out so that no engine has to gather them.
+/// Serves for gradients too.
+UNSPOOL_API std::vector<LayerTensors> packed_views(const std::vector<LayerWeights>& weights,
+                                                   const Tensor& buffer);
+
+/// Copies `weights` to their `packed_views`, and returns those.
+UNSPOOL_API std::vector<LayerWeights> pack(const std::vector<LayerWeights>& weights,
+                                           const Tensor& buffer, Stream stream = {});
+
+}  // namespace unspool

@@ -1,0 +1,62 @@
+"""Plain arguments, made ready for the compiled module, which checks their values."""
+
+import numbers
+import operator
+import secrets
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+Lengths = Iterable[SupportsIndex]
+
+_LARGEST = 2**63 - 1
+
+
+def integer(op: str, name: str, value: Any) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{op}: {name} takes integers, not {value!r}") from None
+    if abs(number) > _LARGEST:
+        raise ValueError(f"{op}: {name} has {number}, which overflows 64 bits")
+    return number
+
+
+def real(op: str, name: str, value: object) -> float:
+    if not isinstance(value, float | numbers.Real):
+        raise TypeError(f"{op}: {name} must be a number, not {value!r}")
+    return float(value)
+
+
+def lengths_of(op: str, name: str, lengths: Any) -> list[int] | None:
+    """An array on a GPU is copied to the host, which waits for it."""
+    if lengths is None:
+        return None
+    values = lengths.tolist() if hasattr(lengths, "tolist") else lengths
+    if not isinstance(values, Iterable):
+        raise TypeError(f"{op}: {name} must have one integer a sequence, not be {lengths!r}")
+    return [integer(op, name, value) for value in values]
+
+
+def dropout_of(op: str, dropout: float, seed: int | None) -> tuple[float, int]:
+    probability = real(op, "dropout", dropout)
+    if seed is None:
+        return probability, secrets.randbits(64) if probability else 0
+    if not isinstance(seed, numbers.Integral):
+        raise TypeError(f"{op}: seed must be an integer, not {seed!r}")
+    return probability, int(seed) % 2**64
+
+
+def options_of(
+    op: str, engine: object, tf32: bool, deterministic: bool, tune: bool
+) -> tuple[str, bool, bool, bool]:
+    if engine is not None and not isinstance(engine, str):
+        raise TypeError(f"{op}: engine must be a name such as 'cudnn', not {engine!r}")
+    return engine or "", bool(tf32), bool(deterministic), bool(tune)
+
+
+def pair(op: str, name: str, parts: str, value: object) -> tuple[Any, Any]:
+    if value is None:
+        return None, None
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"{op}: {name} must be the pair ({parts}), not a {type(value).__name__}")
+    return value[0], value[1]

@@ -1,0 +1,161 @@
+"""How each array library exports its arrays, makes new ones, and names its stream.
+
+No library is imported here until one of its arrays arrives.
+"""
+
+import abc
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from unspool._native import core
+
+Shape = tuple[int, ...]
+
+
+class Framework(abc.ABC):
+    @abc.abstractmethod
+    def export(self, array: Any) -> object:
+        """A DLPack capsule, which shares the array's memory."""
+
+    @abc.abstractmethod
+    def empty(self, shape: Shape, like: Any) -> Any:
+        """A row-major array with the dtype and device of `like`."""
+
+    def stream(self, like: Any) -> int:
+        """The `cudaStream_t` on which work for `like` belongs."""
+        return 0
+
+    def allocator(self, like: Any) -> Callable[[int], object] | None:
+        """Gives exported scratch memory, or raises MemoryError. None leaves it to the library."""
+        return None
+
+    def finish(self, like: Any) -> None:
+        """Makes the results safe to hand to the caller."""
+        return
+
+
+class NumPy(Framework):
+    def export(self, array: Any) -> object:
+        # A versioned capsule can carry a read-only array.
+        return array.__dlpack__(max_version=(1, 0))
+
+    def empty(self, shape: Shape, like: Any) -> Any:
+        return np.empty(shape, like.dtype)
+
+
+class CuPy(Framework):
+    def __init__(self) -> None:
+        self.cupy = importlib.import_module("cupy")
+
+    def export(self, array: Any) -> object:
+        # -1 asks for no synchronisation: the work goes on CuPy's own stream.
+        with array.device:
+            return array.__dlpack__(stream=-1)
+
+    def empty(self, shape: Shape, like: Any) -> Any:
+        with like.device:
+            return self.cupy.empty(shape, like.dtype)
+
+    def stream(self, like: Any) -> int:
+        return int(self.cupy.cuda.get_current_stream(like.device.id).ptr)
+
+    def allocator(self, like: Any) -> Callable[[int], object]:
+        def allocate(size: int) -> object:
+            with like.device:
+                return self.export(self.cupy.empty(size, np.uint8))
+
+        return allocate
+
+
+class PyTorch(Framework):
+    def __init__(self) -> None:
+        self.torch = importlib.import_module("torch")
+        # Several times cheaper than `__dlpack__`, which small problems would feel.
+        self.to_dlpack: Callable[[Any], object] = self.torch.utils.dlpack.to_dlpack
+
+    def export(self, array: Any) -> object:
+        if array.requires_grad and self.torch.is_grad_enabled():
+            raise ValueError(
+                "it requires a gradient, and autograd does not record this function; "
+                "detach it, or use torch.no_grad()"
+            )
+        return self.to_dlpack(array)
+
+    def empty(self, shape: Shape, like: Any) -> Any:
+        return like.new_empty(shape)
+
+    def stream(self, like: Any) -> int:
+        return (
+            int(self.torch._C._cuda_getCurrentRawStream(like.get_device())) if like.is_cuda else 0
+        )
+
+    def allocator(self, like: Any) -> Callable[[int], object] | None:
+        if not like.is_cuda:
+            return None
+
+        def allocate(size: int) -> object:
+            try:
+                return self.to_dlpack(like.new_empty(size, dtype=self.torch.uint8))
+            except self.torch.cuda.OutOfMemoryError as error:
+                raise MemoryError(str(error)) from None
+
+        return allocate
+
+
+class Jax(Framework):
+    """JAX does not reveal its stream, so a call waits for its inputs and then for its results.
+
+    Scratch memory is left to the library: JAX would reuse its own without waiting for our stream.
+    """
+
+    def __init__(self) -> None:
+        self.jax = importlib.import_module("jax")
+
+    def export(self, array: Any) -> object:
+        if isinstance(array, self.jax.core.Tracer):
+            raise ValueError("it is being traced by JAX; call unspool outside jit, grad and vmap")
+        return array.block_until_ready().__dlpack__()
+
+    def empty(self, shape: Shape, like: Any) -> Any:
+        return self.jax.numpy.zeros(shape, like.dtype, device=like.device)
+
+    def finish(self, like: Any) -> None:
+        if like.device.platform != "cpu":
+            core.wait(like.device.local_hardware_id)
+
+
+_BY_PACKAGE: dict[str, Callable[[], Framework]] = {
+    "numpy": NumPy,
+    "cupy": CuPy,
+    "torch": PyTorch,
+    "jax": Jax,
+    "jaxlib": Jax,
+}
+_by_type: dict[type, Framework] = {}
+
+
+def framework_of(op: str, name: str, array: object) -> Framework:
+    kind = type(array)
+    if known := _by_type.get(kind):
+        return known
+    for base in kind.__mro__:
+        make = _BY_PACKAGE.get(base.__module__.partition(".")[0])
+        if make and hasattr(kind, "__dlpack__"):
+            return _by_type.setdefault(kind, make())
+    raise TypeError(
+        f"{op}: {name} is a {kind.__name__}, but must be a NumPy, CuPy, PyTorch or JAX array"
+    )
+
+
+def export(op: str, name: str, array: object) -> object:
+    """The DLPack capsule of an argument, or None if it was left out."""
+    if array is None:
+        return None
+    framework = framework_of(op, name, array)
+    try:
+        return framework.export(array)
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise ValueError(f"{op}: {name} cannot be used: {error}") from None

@@ -1,0 +1,72 @@
+"""Checks one implementation against its peer, then times both in alternating rounds."""
+
+import statistics
+import time
+from dataclasses import dataclass
+
+import torch
+
+import unspool
+
+SAMPLE_SECONDS = 0.01
+# Two results, each rounded on its own way. float32 allows for TF32.
+TOLERANCE = {torch.float32: 5e-3, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+
+
+@dataclass(frozen=True)
+class Result:
+    """Seconds a call, and peak bytes on a GPU."""
+
+    ours: float
+    peer: float
+    our_bytes: int
+    peer_bytes: int
+    engine: str
+
+    @property
+    def speedup(self):
+        return self.peer / self.ours
+
+
+def seconds_a_call(call, calls, device):
+    """Wall time from an idle device to an idle device, so Python's share counts."""
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    wait()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    wait()
+    return (time.perf_counter() - start) / calls
+
+
+def peak_bytes(call, device):
+    if device != "cuda":
+        return 0
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    call()
+    return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
+
+
+def check(name, ours, peer):
+    for found, expected in zip(ours, peer, strict=True):
+        error = ((found.float() - expected.float()).norm() / expected.float().norm()).item()
+        if not error <= TOLERANCE[expected.dtype]:
+            raise SystemExit(
+                f"{name}: unspool and PyTorch differ by {error:.1e}; nothing was timed"
+            )
+
+
+def race(name, ours, peer, device, rounds):
+    """Both return a list of tensors."""
+    check(name, ours(), peer())
+    engine = unspool.last_engine()
+    samples = {ours: [], peer: []}
+    calls = {
+        side: max(1, int(SAMPLE_SECONDS / seconds_a_call(side, 1, device))) for side in samples
+    }
+    for turn in range(rounds):
+        for side in (ours, peer) if turn % 2 else (peer, ours):
+            samples[side].append(seconds_a_call(side, calls[side], device))
+    medians = [statistics.median(samples[side]) for side in (ours, peer)]
+    return Result(*medians, peak_bytes(ours, device), peak_bytes(peer, device), engine)

@@ -1,0 +1,106 @@
+"""Engines and dtypes to test, with the moving and comparing of their arrays."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import unspool
+
+INFO = unspool.info()
+CUDNN = tuple(map(int, INFO.cudnn.loaded.split("."))) if INFO.cudnn.loaded else None
+ARCHITECTURE = int(INFO.gpus[0].rpartition("sm_")[2].rstrip(")")) if INFO.gpus else 0
+
+# Bounds on the relative error of a whole tensor. For 16 bits they are 12 units of rounding.
+TOLERANCE = {"float64": 1e-12, "float32": 1e-5, "float16": 12 * 2.0**-11, "bfloat16": 12 * 2.0**-8}
+
+
+def require(engine):
+    """Skips if the engine cannot run, unless the lane says that it has to."""
+    if reason := INFO.engines[engine]:
+        stop = pytest.fail if os.environ.get("CUDNN_MATRIX_GPU") == "1" else pytest.skip
+        stop(f"the {engine} engine cannot run: {reason}")
+
+
+@dataclass(frozen=True)
+class Target:
+    engine: str | None
+    dtype: str = "float32"
+
+    def __str__(self):
+        return f"{self.engine or 'default'}-{self.dtype}"
+
+    @property
+    def on_gpu(self):
+        return self.engine != "cpu"
+
+    def require(self):
+        if self.on_gpu:
+            require((self.engine or "cudnn").partition(":")[0])
+        if self.dtype == "bfloat16" and self.engine != "cuda" and CUDNN < (8, 1):
+            pytest.skip("cuDNN has bfloat16 from 8.1 on")
+        return self
+
+    @property
+    def numpy_dtype(self):
+        if self.dtype == "bfloat16":
+            import ml_dtypes
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.dtype)
+
+    def round(self, values):
+        """float64 values that this dtype holds exactly."""
+        return values.astype(self.numpy_dtype).astype(np.float64)
+
+    def put(self, values):
+        if values is None:
+            return None
+        array = np.array(values, bool if values.dtype == bool else self.numpy_dtype, order="C")
+        if not self.on_gpu:
+            return array
+        import cupy
+
+        return cupy.asarray(array)
+
+    def get(self, array):
+        assert array.dtype == self.numpy_dtype
+        return (array.get() if self.on_gpu else array).astype(np.float64)
+
+    def check_engine(self):
+        ran = unspool.last_engine()
+        if self.engine is None:
+            assert ran.startswith(("cudnn", "cuda"))
+        else:
+            assert self.engine in (ran, ran.partition(":")[0])
+
+    def check(self, found, expected):
+        """Compares two dicts of tensors."""
+        assert found.keys() == expected.keys()
+        errors = {name: error(found[name], expected[name]) for name in expected}
+        wrong = {name: e for name, e in errors.items() if not e <= TOLERANCE[self.dtype]}
+        assert not wrong, f"{unspool.last_engine()} differs from the reference in {wrong}"
+
+
+def error(found, expected):
+    """Relative, but absolute where the answer is zero, or a few numbers that may cancel."""
+    assert found.shape == expected.shape
+    size = np.linalg.norm(expected)
+    scale = np.hypot(size, 0.4) if size > 1e-9 else max(1, expected.size) ** 0.5
+    return float(np.linalg.norm(found - expected) / scale)
+
+
+def each(engine, *dtypes):
+    return [Target(engine, dtype) for dtype in dtypes]
+
+
+HALVES = ("float16", "bfloat16")
+CPU = each("cpu", "float64", "float32")
+RECURRENT = CPU + each("cudnn:standard", "float64", "float32", *HALVES)
+ATTENTION = CPU + each("cuda", "float32", *HALVES)
+
+
+def on(targets):
+    """Runs a test for each target, which it gets as the fixture `target`."""
+    return pytest.mark.parametrize("target", targets, ids=str, indirect=True)

@@ -1,0 +1,178 @@
+"""Attention against the reference."""
+
+import numpy as np
+import pytest
+from cases import Attention, verify
+from targets import ARCHITECTURE, ATTENTION, CPU, CUDNN, HALVES, Target, each, on
+
+import unspool
+
+DEFAULT = each(None, *HALVES)
+FUSED = each("cudnn", *HALVES)
+
+
+def require_fused(since=(9, 0)):
+    if since > CUDNN or ARCHITECTURE < 80:
+        pytest.skip(f"this needs fused attention of cuDNN {since[0]}.{since[1]}, on sm_80 or later")
+    if (9, 10, 0) <= CUDNN < (9, 10, 2):
+        pytest.skip("attention is faulty in this cuDNN, and is refused")
+
+
+@on(ATTENTION)
+@pytest.mark.parametrize("seed", range(48))
+def test_random_problem(target, seed):
+    verify(Attention.random(seed), target)
+
+
+@on(DEFAULT)
+@pytest.mark.parametrize("seed", range(100, 124))
+def test_random_problem_on_cudnn_wherever_it_accepts(target, seed):
+    """Untuned, cuDNN comes first. Its dropout has a mask of its own, and a test of its own."""
+    case = Attention.random(seed, sizes=(8, 32, 64, 72, 128, 256))
+    case.options.pop("dropout", None)
+    verify(case, target, tune=False)
+
+
+def fused_case(name, since=(9, 0), **fields):
+    return pytest.param(Attention(**{"size": 64, "value_size": 64} | fields), since, id=name)
+
+
+@on(FUSED)
+@pytest.mark.parametrize(
+    ("case", "since"),
+    [
+        fused_case("plain", (8, 9), queries=128, keys=256),
+        fused_case("causal", (8, 9), queries=128, keys=128, options={"causal": True}),
+        fused_case("odd", options={"causal": True, "scale": 0.2}),
+        fused_case("more-queries", queries=150, options={"causal": True}),
+        fused_case("grouped", heads=6, heads_inside=True),
+        fused_case("lengths", options={"q_lengths": [70, 9], "kv_lengths": [33, 90]}),
+        fused_case("decoding", queries=1, options={"kv_lengths": [33, 90]}),
+        fused_case("causal-window", (9, 2), options={"causal": True, "window": (17, None)}),
+        fused_case("window", (9, 11), options={"window": (17, 5)}),
+        fused_case("boolean", (9, 14), mask="boolean", mask_shape=(2, 1, 70, 90)),
+        fused_case("additive", (9, 14), keys=96, mask="additive", mask_shape=(1, 2, 70, 96)),
+    ],
+)
+def test_cudnn_takes_each_feature(target, case, since):
+    require_fused(since)
+    verify(case, target)
+
+
+@on(ATTENTION + DEFAULT)
+@pytest.mark.parametrize(
+    ("queries", "keys", "size"), [(1, 64, 64), (64, 1, 64), (1, 1, 64), (40, 40, 72), (40, 40, 20)]
+)
+def test_awkward_shape(target, queries, keys, size):
+    verify(Attention(queries=queries, keys=keys, size=size, value_size=size), target, tune=False)
+
+
+@on(DEFAULT)
+def test_tuned(target):
+    verify(Attention(queries=256, keys=256, options={"causal": True}), target)
+
+
+@on([Target(None, "float16")])
+def test_non_causal_window_over_many_keys(target):
+    for window in [(100, None), (100, 50)]:
+        case = Attention(1, 1, 1, 1200, 1200, 64, 64, options={"window": window})
+        verify(case, target, tune=False)
+
+
+@on([CPU[0], Target("cuda", "float16"), *DEFAULT])
+@pytest.mark.parametrize("layout", ["row-major", "broadcast", "broadcast-rows"])
+def test_gradient_laid_out_unlike_the_output(target, layout):
+    case = Attention(heads_inside=True, queries=128, keys=128)
+    data = case.draw(target)
+    arrays = case.upload(target, data)
+    if layout != "row-major":
+        part = data["dout"][:1, :1, :1, : 1 if layout == "broadcast" else None]
+        data["dout"] = np.broadcast_to(part, data["dout"].shape)
+        arrays["dout"] = np.broadcast_to(target.put(part), data["dout"].shape)
+    found = case.train(target, arrays, tune=False)
+    assert found["out"].swapaxes(1, 2).flags.c_contiguous
+    target.check(case.download(target, found), case.expect(data))
+
+
+@on([CPU[0], *each("cuda", "float32", "float16"), Target(None, "float16")])
+@pytest.mark.parametrize("layout", ["fused-projection", "misaligned", "column-major"])
+def test_strided_inputs(target, layout):
+    case = Attention(queries=64, keys=64)
+    data = case.draw(target)
+    arrays = case.upload(target, data)
+    stacked = np.stack([data[name] for name in "qkv"])
+    if layout == "fused-projection":
+        views = target.put(stacked.transpose(1, 3, 0, 2, 4)).transpose(2, 0, 3, 1, 4)
+    elif layout == "misaligned":
+        views = target.put(np.pad(stacked, [(0, 0)] * 4 + [(1, 0)]))[..., 1:]
+    else:
+        views = target.put(stacked.T).T
+    found = case.train(target, arrays | dict(zip("qkv", views, strict=True)), tune=False)
+    target.check(case.download(target, found), case.expect(data))
+
+
+@on(ATTENTION + DEFAULT)
+@pytest.mark.parametrize("kind", ["boolean", "additive"])
+def test_fully_masked_row_gives_zeros(target, kind):
+    case = Attention(keys=320, mask=kind, mask_shape=(70, 320))
+    data = case.draw(target)
+    hidden = False if kind == "boolean" else -np.inf
+    data["mask"][[0, 41]] = hidden
+    data["mask"][5, :300] = hidden  # Whole tiles pass before this row sees a key.
+    found = verify(case, target, data, tune=False)
+    assert not found["out"][:, :, [0, 41]].any()
+    assert not found["q"][:, :, [0, 41]].any()
+
+
+@on([CPU[1], Target("cuda")])
+def test_row_masked_by_the_lowest_float_is_uniform_in_both_passes(target):
+    case = Attention(mask="additive", mask_shape=(70, 90))
+    data = case.draw(target)
+    data["mask"][3] = np.finfo(np.float32).min
+    verify(case, target, data)
+
+
+@on([CPU[0], Target("cuda")])
+@pytest.mark.parametrize("empty", ["batch", "queries", "keys"])
+def test_empty_input(target, empty):
+    verify(Attention(**{empty: 0}), target)
+
+
+@on([CPU[1], Target("cuda", "float16"), *FUSED])
+def test_dropout_is_one_mask_in_both_passes(target):
+    """With the identity for values, the output shows the mask, whichever engine drew it."""
+    if target.engine == "cudnn":
+        require_fused((9, 14) if CUDNN >= (9, 11) else (8, 9))
+    case = Attention(queries=128, keys=128, value_size=128, size=128, options={"dropout": 0.3})
+    data = case.draw(target)
+    identity = data | {"v": np.broadcast_to(np.eye(128), data["v"].shape), "q": 0 * data["q"]}
+
+    def mask(seed):
+        revealed = case.forward(
+            target, case.upload(target, identity), seed=seed, tape=unspool.Tape()
+        )
+        return target.get(revealed["out"]) != 0
+
+    kept = mask(case.seed)
+    assert kept.mean() == pytest.approx(0.7, abs=0.01)
+    assert (mask(case.seed + 1) != kept).mean() == pytest.approx(2 * 0.3 * 0.7, abs=0.01)
+    found = case.download(target, case.train(target, case.upload(target, data)))
+    target.check_engine()
+    target.check(found, case.expect(data, factors=kept / 0.7))
+
+
+@on([CPU[1], Target("cuda", "float16")])
+def test_scratch_memory_is_linear_in_the_length(target, monkeypatch):
+    def scratch_bytes(length):
+        case = Attention(1, 1, 1, length, length, 16, 16, options={"causal": True})
+        arrays, sizes = case.upload(target, case.draw(target)), []
+        framework = unspool._frameworks.framework_of("attention", "q", arrays["q"])
+        allocate = framework.allocator(arrays["q"])
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                framework, "allocator", lambda _: lambda n: sizes.append(n) or allocate(n)
+            )
+            case.train(target, arrays)
+        return sum(sizes)
+
+    assert 0 < scratch_bytes(4096) <= 2 * scratch_bytes(2048)

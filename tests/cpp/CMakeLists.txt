@@ -1,0 +1,13 @@
+# test_api uses the shared library and its public headers, as an outside program would.
+# The others reach the internals, and need neither a GPU nor cuDNN.
+
+function(unspool_test name library)
+  add_executable(${name} ${name}.cpp ${ARGN})
+  target_link_libraries(${name} PRIVATE ${library})
+  target_compile_options(${name} PRIVATE -Wall -Wextra $<$<BOOL:${UNSPOOL_WERROR}>:-Werror>)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+unspool_test(test_api unspool::unspool)
+unspool_test(test_limits unspool_settings "${PROJECT_SOURCE_DIR}/csrc/cudnn/limits.cpp")
+unspool_test(test_tuner unspool_settings "${PROJECT_SOURCE_DIR}/csrc/core/tuner.cpp")
