@@ -6,7 +6,7 @@ project(unspool VERSION ${version} LANGUAGES CXX)
 
 set(UNSPOOL_CUDA AUTO CACHE STRING "Build the GPU engines: ON, OFF, or AUTO if CUDA and cuDNN are found")
 set_property(CACHE UNSPOOL_CUDA PROPERTY STRINGS AUTO ON OFF)
-option(UNSPOOL_PYTHON "Build the Python module" ${SKBUILD})
+option(UNSPOOL_PYTHON "Build the Python module" OFF)
 option(UNSPOOL_BUILD_TESTS "Build the C++ tests" OFF)
 option(UNSPOOL_WERROR "Treat warnings as errors" OFF)
 

@@ -79,10 +79,14 @@ if(CUDNN_VERSION VERSION_GREATER_EQUAL 8.9.7)
   unspool_find_python_package(frontend_wheel cudnn)
   find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
     HINTS "${CUDNN_FRONTEND_ROOT}/include" "${frontend_wheel}/../include")
-  if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
-    message(FATAL_ERROR "cuDNN ${CUDNN_VERSION} needs the headers of cudnn-frontend: run `pip install "
-                        "--no-deps nvidia-cudnn-frontend`, or set CUDNN_FRONTEND_ROOT.")
+  string(CONCAT no_frontend "cuDNN's fused attention needs the headers of cudnn-frontend: run "
+    "`pip install --no-deps nvidia-cudnn-frontend`, or set CUDNN_FRONTEND_ROOT.")
+  if(CUDNN_FRONTEND_INCLUDE_DIR)
+    set(UNSPOOL_WITH_SDPA ON)
+  elseif(UNSPOOL_CUDA STREQUAL "AUTO")
+    message(NOTICE "unspool: attention will use our own kernels only. ${no_frontend}")
+  else()
+    message(FATAL_ERROR "${no_frontend}")
   endif()
-  set(UNSPOOL_WITH_SDPA ON)
 endif()
 message(STATUS "unspool: CUDA ${CUDAToolkit_VERSION} for ${CMAKE_CUDA_ARCHITECTURES}, cuDNN ${CUDNN_VERSION}")

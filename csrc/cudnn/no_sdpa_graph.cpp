@@ -1,10 +1,12 @@
-// Takes the place of sdpa_graph.cpp where the headers are older than fused attention.
+// Takes the place of sdpa_graph.cpp in a build without cudnn-frontend.
 #include "cudnn/sdpa_graph.h"
 
 namespace unspool::cudnn {
 
 std::unique_ptr<SdpaGraph> SdpaGraph::build(cudnnHandle_t, const AttentionProblem&, const Ports&) {
-  throw Unsupported("unspool was built against a cuDNN that has no fused attention");
+  throw Unsupported(
+      "unspool was built without fused attention, which needs cudnn-frontend "
+      "and the headers of cuDNN 8.9.7 or later");
 }
 
 }  // namespace unspool::cudnn

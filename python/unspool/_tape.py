@@ -32,7 +32,7 @@ def read(tape: object, op: str) -> Any:
         raise TypeError(f"{op}_backward: tape must be an unspool.Tape, not a {type(tape).__name__}")
     if tape._op is None:
         raise ValueError(
-            f"{op}_backward: the tape is empty; give it to {op}() first, once for each backward pass"
+            f"{op}_backward: the tape is empty; give it to {op}() before each backward pass"
         )
     if tape._op != op:
         raise ValueError(f"{op}_backward: the tape was recorded by {tape._op}()")

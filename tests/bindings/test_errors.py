@@ -85,7 +85,7 @@ def by_message(cases):
     ]
 )
 def test_lstm(arguments, kind, message):
-    with pytest.raises(kind, match="^lstm: ") as raised:
+    with pytest.raises(kind, match=r"^lstm: ") as raised:
         unspool.lstm(**{"x": X, "weights": WEIGHTS} | arguments)
     assert message in str(raised.value)
 
@@ -110,7 +110,7 @@ def test_lstm(arguments, kind, message):
     ]
 )
 def test_attention(arguments, kind, message):
-    with pytest.raises(kind, match="^attention: ") as raised:
+    with pytest.raises(kind, match=r"^attention: ") as raised:
         unspool.attention(**dict.fromkeys("qkv", Q) | arguments)
     assert message in str(raised.value)
 
@@ -153,12 +153,12 @@ def test_data_on_the_gpu_never_runs_on_the_cpu(target):
         unspool.attention(q, q, q, engine="cpu")
     with pytest.raises(ValueError, match="k is on cpu, but q on cuda:0"):
         unspool.attention(q, Q, q)
-    with pytest.raises(unspool.UnsupportedError, match="cuda: .* no float64"):
+    with pytest.raises(unspool.UnsupportedError, match=r"cuda: .* no float64"):
         unspool.attention(*[q.astype("f8")] * 3)
 
 
 @on([Target("cudnn", "float16")])
 def test_a_named_engine_runs_or_says_why_not(target):
     case = Attention(size=20, value_size=20)
-    with pytest.raises(unspool.UnsupportedError, match="cudnn: .*(multiple of 8|no fused|sm_80)"):
+    with pytest.raises(unspool.UnsupportedError, match=r"cudnn: .*(multiple of 8|no fused|sm_80)"):
         case.forward(target, case.upload(target, case.draw(target)))
