@@ -1,6 +1,5 @@
 import re
 import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
@@ -41,8 +40,7 @@ def test_help_is_not_taken_for_a_path(invoke):
 
 
 def test_the_program_is_mended_too():
-    program = Path(sys.executable).with_name("cudnn-matrix")
-    done = subprocess.run([program, "hygiene", "nowhere"], capture_output=True, check=False)
+    done = subprocess.run(["cudnn-matrix", "hygiene", "nowhere"], capture_output=True, check=False)
     assert (done.returncode, done.stderr) == (2, b"cudnn-matrix: nowhere is not a folder\n")
 
 

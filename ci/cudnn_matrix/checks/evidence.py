@@ -33,7 +33,7 @@ class Outcomes:
         try:
             cases = ElementTree.parse(junit).iter("testcase")
         except (OSError, ElementTree.ParseError) as error:
-            raise ProjectError(f"the tests ended without a report: {error}") from error
+            raise ProjectError("the tests ended without a report; the cause is above") from error
         outcomes = cls()
         for case in cases:
             if case.find("failure") is not None or case.find("error") is not None:

@@ -9,12 +9,9 @@ from cudnn_matrix.build.lane import Lane
 from cudnn_matrix.checks.evidence import Evidence, Outcomes
 from cudnn_matrix.config import Project
 from cudnn_matrix.console import say
-from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.process import attempt
 from cudnn_matrix.sdk.model import dotted
 from cudnn_matrix.sdk.provider import Sdk
-
-_PYTEST_USAGE_ERROR = 4
 
 
 @dataclass(frozen=True)
@@ -44,8 +41,6 @@ def run_tests(project: Project, lane: Lane, arguments: Sequence[str]) -> LaneRes
         status = attempt(
             pytest, env=lane.environment.variables, cwd=Path(outside), capture=False
         ).returncode
-    if status == _PYTEST_USAGE_ERROR and arguments and not junit.exists():
-        raise CannotRunError("pytest could not start; the cause is above")
     outcomes = Outcomes.read(junit)
     return LaneResult(lane, outcomes, judge(outcomes, status, lane.sdk))
 
