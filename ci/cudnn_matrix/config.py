@@ -8,7 +8,9 @@ from typing import Annotated, Any
 
 import msgspec
 
+from cudnn_matrix.checks.settings import HygieneTable
 from cudnn_matrix.errors import CannotRunError, did_you_mean
+from cudnn_matrix.table import Table
 
 FORMAT = 1
 CONFIG = Path("ci/matrix.toml")
@@ -18,10 +20,6 @@ Name = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9_.-]*$")]
 Arguments = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 
 
-class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
-    pass
-
-
 class LaneTable(Table, frozen=True):
     cudnn: Annotated[str, msgspec.Meta(pattern=r"^\d+(\.\d+){3}$")]
     cuda: int
@@ -29,20 +27,15 @@ class LaneTable(Table, frozen=True):
 
 class BuildTable(Table, frozen=True):
     header_requires: tuple[str, ...] = ()
-    defines: dict[str, str] = {}
-    cuda_defines: dict[str, str] = {}
-    cpu_defines: dict[str, str] = {}
+    defines: dict[str, str] = msgspec.field(default_factory=dict)
+    cuda_defines: dict[str, str] = msgspec.field(default_factory=dict)
+    cpu_defines: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class TestTable(Table, frozen=True):
     paths: Arguments = ("tests",)
     requires: tuple[str, ...] = ("pytest",)
     gpu_requires: tuple[str, ...] = ()
-
-
-class HygieneTable(Table, frozen=True):
-    public: tuple[str, ...] = ()
-    forbidden: tuple[str, ...] = ("glog", "gflags")
 
 
 class SessionTable(Table, frozen=True):
@@ -62,11 +55,11 @@ class SessionTable(Table, frozen=True):
 class Matrix(Table, frozen=True):
     format: int = FORMAT
     constraints: str | None = None
-    lanes: dict[Name, LaneTable] = {}
+    lanes: dict[Name, LaneTable] = msgspec.field(default_factory=dict)
     build: BuildTable = BuildTable()
     test: TestTable = TestTable()
     hygiene: HygieneTable = HygieneTable()
-    sessions: dict[Name, SessionTable] = {}
+    sessions: dict[Name, SessionTable] = msgspec.field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from invoke.collection import Collection
 from invoke.context import Context
 from invoke.tasks import task
 
-from cudnn_matrix.checks.hygiene import check_hygiene, require_clean
+from cudnn_matrix import check_tasks
 from cudnn_matrix.config import CONFIG, Project
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import CannotRunError
@@ -67,17 +67,4 @@ def lock(_: Context) -> None:
     print(f"{LOCK} pins {', '.join(pins)}")
 
 
-@task(help={"path": "The root of a source tree.", "format": "text (the default) or json."})
-def hygiene(_: Context, path: str, format: str = "text") -> None:
-    """Check that no header reaches a forbidden library, and that public ones stand alone."""
-    views = {"text": render.hygiene, "json": render.hygiene_json}
-    if format not in views:
-        raise CannotRunError(f"--format takes text or json, not '{format}'")
-    if not Path(path).is_dir():
-        raise CannotRunError(f"{path} is not a folder")
-    result = check_hygiene(Project.at(Path(path)))
-    print(views[format](result))
-    require_clean(result)
-
-
-collection = Collection(hygiene, Collection("sdk", list_releases, fetch, prune, lock))
+collection = Collection(*check_tasks.TASKS, Collection("sdk", list_releases, fetch, prune, lock))

@@ -58,6 +58,14 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   return library().cudnnBackendExecute(handle, plan, operands);
 }
 
+#if CUDNN_VERSION >= 92300
+cudnnStatus_t cudnnGetExecutionPlanWorkspaceSize(cudnnHandle_t handle,
+                                                 cudnnBackendDescriptor_t plan,
+                                                 cudnnBackendDescriptor_t operands, size_t* bytes) {
+  return library().cudnnGetExecutionPlanWorkspaceSize(handle, plan, operands, bytes);
+}
+#endif
+
 // The frontend calls NVRTC only for kernels of its own, under a heuristic mode that we never ask
 // for. Declining here keeps NVRTC out of what the library needs in order to load.
 constexpr nvrtcResult declined = NVRTC_ERROR_INTERNAL_ERROR;

@@ -33,14 +33,16 @@
   X(cudnnBackendGetAttribute) X(cudnnBackendFinalize) X(cudnnBackendExecute)
 #endif
 
-#if CUDNN_MAJOR >= 9
-#define UNSPOOL_CUDNN_DETAIL(X) X(cudnnGetLastErrorString)
+#if CUDNN_VERSION >= 92300
+#define UNSPOOL_CUDNN_RECENT(X) X(cudnnGetLastErrorString) X(cudnnGetExecutionPlanWorkspaceSize)
+#elif CUDNN_MAJOR >= 9
+#define UNSPOOL_CUDNN_RECENT(X) X(cudnnGetLastErrorString)
 #else
-#define UNSPOOL_CUDNN_DETAIL(X)
+#define UNSPOOL_CUDNN_RECENT(X)
 #endif
 
 #define UNSPOOL_CUDNN_FUNCTIONS(X) \
-  UNSPOOL_CUDNN_COMMON(X) UNSPOOL_CUDNN_RNN(X) UNSPOOL_CUDNN_DETAIL(X)
+  UNSPOOL_CUDNN_COMMON(X) UNSPOOL_CUDNN_RNN(X) UNSPOOL_CUDNN_RECENT(X)
 // clang-format on
 
 namespace unspool::cudnn {

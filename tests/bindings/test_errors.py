@@ -1,5 +1,8 @@
 """Bad input gets an error that names the cause."""
 
+import resource
+from pathlib import Path
+
 import numpy as np
 import pytest
 from cases import Attention, Rnn, verify, weights_in
@@ -134,10 +137,22 @@ def test_a_tape_survives_bad_arguments_and_serves_once():
         unspool.lstm_backward(tape, y)
 
 
+@pytest.fixture
+def limited_address_space():
+    """A kernel that overcommits would grant any amount, and kill the process on first use."""
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    pages = int(Path("/proc/self/statm").read_text().split()[0])
+    resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2**34, before[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_AS, before)
+
+
 @on([CPU[1], Target("cudnn")])
-def test_too_little_memory_for_the_tape(target, monkeypatch):
+def test_too_little_memory_for_the_tape(target, monkeypatch, request):
     """The output takes 512 MB, untouched, and the tape a thousand times that."""
     monkeypatch.undo()
+    if not target.on_gpu:
+        request.getfixturevalue("limited_address_space")
     case = Rnn("tanh", 1, 1, 1, 64, layers=500, state=False)
     arrays = case.upload(target, case.draw(target))
     arrays["x"] = np.broadcast_to(arrays["x"], (2**11, 2**10, 1))

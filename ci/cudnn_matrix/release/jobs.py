@@ -16,7 +16,7 @@ from cudnn_matrix.config import CPU, Project, SessionTable
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import ProjectError
 from cudnn_matrix.process import attempt
-from cudnn_matrix.report import render
+from cudnn_matrix.report import findings, render
 from cudnn_matrix.sdk.gpu import find_gpu
 from cudnn_matrix.sdk.model import dotted
 from cudnn_matrix.sdk.provider import Provider, Sdk
@@ -34,7 +34,7 @@ class Request:
 
 def run_hygiene(project: Project) -> None:
     result = check_hygiene(project, project.work_folder("hygiene.stamp"))
-    print(render.hygiene(result))
+    print(findings.hygiene(result))
     require_clean(result)
 
 
