@@ -35,7 +35,7 @@ endfunction()
 
 unspool_part(core SOURCES
   core/attention.cpp core/attention_check.cpp core/checker.cpp core/engines.cpp core/pack.cpp
-  core/recurrent.cpp core/recurrent_check.cpp core/tuner.cpp engine/workspace.cpp)
+  core/recurrent.cpp core/recurrent_check.cpp core/tuner.cpp engine/trace.cpp engine/workspace.cpp)
 
 unspool_part(cpu USES unspool_blas $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX> SOURCES
   cpu/attention_engine.cpp cpu/blas.cpp cpu/isa.cpp cpu/rnn_engine.cpp cpu/sweep_backward.cpp
@@ -56,13 +56,14 @@ if(NOT UNSPOOL_WITH_CUDA)
   unspool_part(gpu SOURCES gpu/no_device.cpp)
 else()
   unspool_part(gpu USES CUDA::cudart_static SOURCES
-    gpu/copy.cu gpu/device.cpp gpu/masks.cu gpu/rows.cu)
+    gpu/copy.cu gpu/device.cpp gpu/masks.cu gpu/rows.cu gpu/stopwatch.cpp)
   list(JOIN CMAKE_CUDA_ARCHITECTURES ", " architectures)
   set_property(SOURCE gpu/device.cpp PROPERTY
     COMPILE_DEFINITIONS UNSPOOL_ARCHITECTURES="${architectures}")
 
   unspool_part(cuda USES CUDA::cudart_static SOURCES
-    cuda/attention_backward.cu cuda/attention_engine.cpp cuda/attention_forward.cu)
+    cuda/attention_backward.cu cuda/attention_engine.cpp cuda/attention_forward.cu
+    cuda/rnn_engine.cpp cuda/step.cu)
 
   unspool_part(cudnn_releases SOURCES cudnn/limits.cpp cudnn/loader.cpp cudnn/search.cpp)
   unspool_part(cudnn USES CUDA::cudart_static CUDNN::headers SOURCES

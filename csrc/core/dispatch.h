@@ -18,6 +18,7 @@
 #include "core/tuner.h"
 #include "engine/cache.h"
 #include "engine/dropout.h"
+#include "engine/trace.h"
 #include "gpu/device.h"
 
 namespace unspool {
@@ -39,6 +40,7 @@ class Dispatch {
   /// Throws unless `engine`, or some engine if it is empty, takes the problem.
   Dispatch(std::string_view op, const Problem& problem, std::string_view engine)
       : op_(op), problem_(problem) {
+    if (engine.empty()) engine = default_engine(Rules::engines(), problem.device);
     const std::string_view wanted = engine.substr(0, engine.find(':'));
     bool known = false;
     for (const Engine<Op>* each : Rules::engines()) {
@@ -52,12 +54,11 @@ class Dispatch {
       }
     }
     if (!known) {
-      const Refusal absent = why_absent(wanted);
-      if (!absent) {
+      if (!is_left_out(wanted)) {
         throw InvalidArgument(
             text(op, ": there is no engine '", engine, "'; there are cpu, cuda and cudnn"));
       }
-      refuse(wanted, *absent);
+      refuse(wanted, *gpu::unavailable());
     }
     if (candidates_.empty()) give_up();
   }
@@ -110,8 +111,7 @@ class Dispatch {
     std::string labels;
     int algorithm = 0;
     for (std::string_view name : engine.algorithms()) {
-      std::string label(engine.name());
-      if (!name.empty()) label.append(":").append(name);
+      std::string label = label_of(engine.name(), name);
       if (wanted.empty() || wanted == engine.name() || wanted == label) {
         matching.push_back({&engine, algorithm, std::move(label)});
       } else {
@@ -127,7 +127,7 @@ class Dispatch {
   }
 
   void refuse(std::string_view engine, const std::string& reason) {
-    reasons_ += text("\n  ", engine, ": ", reason);
+    reasons_.append("\n  ").append(engine).append(": ").append(reason);
   }
 
   [[noreturn]] void give_up() const {
@@ -162,20 +162,17 @@ class Dispatch {
     if (const auto known = rankings.find(key)) return *known;
     if (gpu::is_capturing(context.stream)) return preferred;
 
-    bool short_of_memory = false;
-    std::vector<int> ranking = measure(data, workspace, short_of_memory);
+    std::vector<int> ranking = measure(data, workspace);
     // One that declined this problem may be the only one to take another of the family.
     for (int index : preferred) {
       if (!std::count(ranking.begin(), ranking.end(), index)) ranking.push_back(index);
     }
-    if (!short_of_memory) {
-      rankings.get(key, [&] { return std::make_shared<std::vector<int>>(ranking); });
-    }
-    return ranking;
+    return *rankings.get(key, [&] { return std::make_shared<std::vector<int>>(ranking); });
   }
 
   /// Wall time up to the stream's end, so that the cost of launching counts too.
-  std::vector<int> measure(const Forward& data, Workspace& workspace, bool& short_of_memory) const {
+  std::vector<int> measure(const Forward& data, Workspace& workspace) const {
+    const Untraced trials;
     const auto probe = Rules::probe(problem_, data);
     const auto time = [&](int index, Extent extent, int repeats) -> std::optional<double> {
       const Candidate& candidate = candidates_[index];
@@ -196,7 +193,6 @@ class Dispatch {
       } catch (const Unsupported&) {
         return {};
       } catch (const OutOfMemory&) {
-        short_of_memory = true;
         return {};
       }
       gpu::synchronize(workspace.stream());

@@ -12,8 +12,17 @@ namespace unspool {
 const std::vector<const RnnEngine*>& rnn_engines();
 const std::vector<const AttentionEngine*>& attention_engines();
 
-/// Why an engine that is not in an operator's list cannot run it. Empty for an unknown name.
-Refusal why_absent(std::string_view engine);
+/// Whether it is the name of an engine that this build lacks.
+bool is_left_out(std::string_view engine);
+
+inline std::string label_of(std::string_view engine, std::string_view algorithm) {
+  std::string label(engine);
+  return algorithm.empty() ? label : std::move(label.append(":").append(algorithm));
+}
+
+/// What UNSPOOL_ENGINE names, if it is among `engines` and runs on `device`. Otherwise empty.
+template <class Op>
+std::string_view default_engine(const std::vector<const Engine<Op>*>& engines, Device device);
 
 void set_last_engine(const std::string& engine);
 

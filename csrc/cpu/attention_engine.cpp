@@ -7,6 +7,7 @@
 #include "cpu/kernels.h"
 #include "cpu/team.h"
 #include "engine/dropout.h"
+#include "engine/trace.h"
 
 namespace unspool::cpu {
 namespace {
@@ -208,6 +209,7 @@ class CpuAttention final : public AttentionEngine {
     if (const Refusal refusal = refuse_strides({data.q, data.k, data.v, data.out})) {
       throw Unsupported(*refusal);
     }
+    const Span span("attention_forward", name(), "", p, {});
     const Index rows = p.training ? p.batch * p.heads * p.queries : 0;
     const auto tape = workspace.keep(rows * 2 * width_of(p.dtype));
     with_real(p.dtype, [&](auto real) {
@@ -222,6 +224,7 @@ class CpuAttention final : public AttentionEngine {
     if (const Refusal refusal = refuse_strides({data.incoming, g.q, g.k, g.v})) {
       throw Unsupported(*refusal);
     }
+    const Span span("attention_backward", name(), "", p, {});
     with_real(p.dtype,
               [&](auto real) { Pass<decltype(real)>(p, data, tape, workspace).backward(data); });
   }

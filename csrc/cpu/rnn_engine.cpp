@@ -3,6 +3,7 @@
 #include "cpu/engine.h"
 #include "cpu/sweep.h"
 #include "engine/dropout.h"
+#include "engine/trace.h"
 
 namespace unspool::cpu {
 namespace {
@@ -202,6 +203,7 @@ class CpuRnn final : public RnnEngine {
 
   std::shared_ptr<void> forward(const RnnProblem& p, int, const Recurrent::Forward& data,
                                 Workspace& workspace) const override {
+    const Span span("rnn_forward", name(), "", p, {});
     return with_real(p.dtype, [&](auto real) {
       return Pass<decltype(real)>(p, data, workspace).forward(data.out);
     });
@@ -209,6 +211,7 @@ class CpuRnn final : public RnnEngine {
 
   void backward(const RnnProblem& p, int, const Recurrent::Backward& data, void* tape,
                 Workspace& workspace) const override {
+    const Span span("rnn_backward", name(), "", p, {});
     with_real(p.dtype,
               [&](auto real) { Pass<decltype(real)>(p, data, workspace).backward(data, tape); });
   }

@@ -2,6 +2,7 @@
 
 #include "cuda/attention_launch.h"
 #include "cuda/engine.h"
+#include "engine/trace.h"
 #include "gpu/copy.h"
 #include "gpu/runtime.h"
 
@@ -14,13 +15,7 @@ Matrices<Void> matrices(const View<Void>& t) {
 }
 
 Launch launch_of(const AttentionProblem& p, Stream stream) {
-  const bool tensor_cores = gpu::compiled_architecture(p.device) >= 80;
-  const Arithmetic arithmetic = !tensor_cores                ? Arithmetic::fma
-                                : p.dtype == DType::float16  ? Arithmetic::float16
-                                : p.dtype == DType::bfloat16 ? Arithmetic::bfloat16
-                                : p.tf32                     ? Arithmetic::tf32
-                                                             : Arithmetic::fma;
-  return {arithmetic, gpu::properties(p.device).shared_bytes, stream};
+  return {arithmetic_for(p), gpu::properties(p.device).shared_bytes, stream};
 }
 
 AttentionArgs args_of(const AttentionProblem& p, const AttentionOperands& data, void* tape,
@@ -76,6 +71,7 @@ class CudaAttention final : public AttentionEngine {
     const auto tape = workspace.keep(rows * static_cast<Index>(sizeof(Softmax)));
     AttentionArgs args = args_of(p, data, tape.get(), workspace);
     args.out = matrices(data.out);
+    const Span span("attention_forward", name(), "", p, workspace.stream());
     launch_forward(args, launch_of(p, workspace.stream()));
     return tape;
   }
@@ -90,6 +86,7 @@ class CudaAttention final : public AttentionEngine {
     args.dk = matrices(data.gradients.k);
     args.dv = matrices(data.gradients.v);
     args.delta = workspace.take<float>(p.batch * p.heads * p.queries);
+    const Span span("attention_backward", name(), "", p, workspace.stream());
     launch_backward(args, launch_of(p, workspace.stream()));
   }
 };

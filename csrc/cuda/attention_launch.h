@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "cuda/arithmetic.h"
 #include "engine/dropout.h"
 #include "engine/views.h"
 
@@ -10,9 +11,6 @@ namespace unspool::cuda {
 
 /// Queries, and keys, in a tile.
 constexpr int tile_rows = 64;
-
-/// How the products are made. All but `fma` use tensor cores, and need sm_80.
-enum class Arithmetic { fma, tf32, float16, bfloat16 };
 
 /// [batch, heads, length, size], with dense rows.
 template <class Void>

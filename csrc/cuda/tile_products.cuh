@@ -1,8 +1,7 @@
 // The two products of attention, by a block of four warps on tiles in shared memory.
 //
 // A tile is 64 rows by `Width` columns. Warp w owns rows 16w to 16w + 15 of every result, in the
-// register layout of mma.sync: lane 4g + t holds, of each 8 columns, [0] and [1] at row g and
-// columns 2t and 2t + 1, and [2] and [3] at row g + 8. Plain FMA keeps the same layout, so all
+// register layout of mma.cuh, once for each 8 columns. Plain FMA keeps the same layout, so all
 // that lies between the products is written once.
 //
 //   scores(s, a, b):  s += a b'   for tiles a and b
@@ -10,12 +9,12 @@
 #pragma once
 
 #include "cuda/attention_launch.h"
+#include "cuda/mma.cuh"
 #include "gpu/elements.cuh"
 
 namespace unspool::cuda {
 
 constexpr int block_threads = 128;
-constexpr unsigned whole_warp = 0xffffffffu;
 
 template <int Columns>
 struct Fragment {
@@ -23,7 +22,6 @@ struct Fragment {
 };
 using Scores = Fragment<tile_rows>;
 
-__device__ inline int lane() { return threadIdx.x % 32; }
 __device__ inline int warp_row() { return threadIdx.x / 32 * 16; }
 /// The row and column, within its tile, of a fragment's `at[n][i]`.
 __device__ inline int row_of(int i) { return warp_row() + lane() / 4 + i / 2 * 8; }
@@ -85,36 +83,17 @@ struct Products<Arithmetic::fma, Width> : Tiles<float, Width> {
   }
 };
 
-// Below sm_80 the tensor-core kernels are compiled hollow, and never launched.
-#if __CUDA_ARCH__ >= 800
-#define UNSPOOL_SM80(...) asm volatile(__VA_ARGS__)
-#else
-#define UNSPOOL_SM80(...) __trap()
-#endif
-
-#define UNSPOOL_MMA(shape, type, c, a, b0, b1)                                                  \
-  UNSPOOL_SM80(                                                                                 \
-      "mma.sync.aligned." shape ".row.col.f32." type "." type                                   \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+f"(c[0]),      \
-      "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), \
-      "r"(b1))
-
 template <int Width>
 struct Products<Arithmetic::tf32, Width> : Tiles<float, Width> {
   using Tiles<float, Width>::pitch;
 
-  /// The tensor cores would truncate.
-  __device__ static float round(float x) {
-    unsigned rounded = 0;
-    UNSPOOL_SM80("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
-    return __uint_as_float(rounded);
-  }
+  __device__ static float round(float x) { return __uint_as_float(round_to_tf32(x)); }
 
-  __device__ static void mma(float (&c)[4], float a0, float a1, float a2, float a3, float b0,
+  __device__ static void add(float (&c)[4], float a0, float a1, float a2, float a3, float b0,
                              float b1) {
-    [[maybe_unused]] const unsigned a[] = {__float_as_uint(a0), __float_as_uint(a1),
-                                           __float_as_uint(a2), __float_as_uint(a3)};
-    UNSPOOL_MMA("m16n8k8", "tf32", c, a, __float_as_uint(b0), __float_as_uint(b1));
+    const unsigned a[] = {__float_as_uint(a0), __float_as_uint(a1), __float_as_uint(a2),
+                          __float_as_uint(a3)};
+    mma<Arithmetic::tf32>(c, a, __float_as_uint(b0), __float_as_uint(b1));
   }
 
   __device__ static void scores(Scores& s, const float* a, const float* b, int depth) {
@@ -125,7 +104,7 @@ struct Products<Arithmetic::tf32, Width> : Tiles<float, Width> {
 #pragma unroll
       for (int n = 0; n < tile_rows / 8; ++n) {
         const float* column = b + (n * 8 + lane() / 4) * pitch + lane() % 4 + k;
-        mma(s.at[n], upper[k], lower[k], upper[k + 4], lower[k + 4], column[0], column[4]);
+        add(s.at[n], upper[k], lower[k], upper[k + 4], lower[k + 4], column[0], column[4]);
       }
     }
   }
@@ -140,7 +119,7 @@ struct Products<Arithmetic::tf32, Width> : Tiles<float, Width> {
       const float* rows = b + column_of(k, 0) * pitch + lane() / 4;
 #pragma unroll
       for (int n = 0; n < Width / 8; ++n) {
-        mma(out.at[n], a[0], a[1], a[2], a[3], rows[n * 8], rows[n * 8 + pitch]);
+        add(out.at[n], a[0], a[1], a[2], a[3], rows[n * 8], rows[n * 8 + pitch]);
       }
     }
   }
@@ -158,14 +137,6 @@ struct Products : Tiles<std::uint16_t, Width> {
     } else {
       const __nv_bfloat162 both = __floats2bfloat162_rn(low, high);
       return __bfloat16_as_ushort(both.x) | unsigned{__bfloat16_as_ushort(both.y)} << 16;
-    }
-  }
-
-  __device__ static void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    if constexpr (arithmetic == Arithmetic::float16) {
-      UNSPOOL_MMA("m16n8k16", "f16", c, a, b0, b1);
-    } else {
-      UNSPOOL_MMA("m16n8k16", "bf16", c, a, b0, b1);
     }
   }
 
@@ -193,8 +164,8 @@ struct Products : Tiles<std::uint16_t, Width> {
 #pragma unroll
       for (int n = 0; n < tile_rows / 8; n += 2) {
         load<false>(y, b + n * 8 * pitch + k);
-        mma(s.at[n], x, y[0], y[2]);
-        mma(s.at[n + 1], x, y[1], y[3]);
+        mma<arithmetic>(s.at[n], x, y[0], y[2]);
+        mma<arithmetic>(s.at[n + 1], x, y[1], y[3]);
       }
     }
   }
@@ -209,8 +180,8 @@ struct Products : Tiles<std::uint16_t, Width> {
       for (int n = 0; n < Width / 8; n += 2) {
         unsigned y[4] = {};
         load<true>(y, b + k * 8 * pitch + n * 8);
-        mma(out.at[n], x, y[0], y[1]);
-        mma(out.at[n + 1], x, y[2], y[3]);
+        mma<arithmetic>(out.at[n], x, y[0], y[1]);
+        mma<arithmetic>(out.at[n + 1], x, y[2], y[3]);
       }
     }
   }

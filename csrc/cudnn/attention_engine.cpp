@@ -8,6 +8,7 @@
 #include "cudnn/sdpa_graph.h"
 #include "engine/cache.h"
 #include "engine/dropout.h"
+#include "engine/trace.h"
 #include "gpu/copy.h"
 #include "gpu/masks.h"
 #include "gpu/runtime.h"
@@ -82,7 +83,7 @@ class Pass {
     ports_[port::out] = staged;
     const auto plan = plan_for(handle_, p_, ports_);
     if (p_.training) require_backward();
-    plan->graph->run(handle_, ports_, workspace_);
+    run(*plan, "fused_forward");
     deliver(out, staged, port::q_lengths);
   }
 
@@ -99,13 +100,18 @@ class Pass {
     ports_[port::dq] = dq;
     ports_[port::dk] = dk;
     ports_[port::dv] = dv;
-    plan_for(handle_, p_, ports_)->graph->run(handle_, ports_, workspace_);
+    run(*plan_for(handle_, p_, ports_), "fused_backward");
     deliver(data.gradients.q, dq, port::q_lengths);
     deliver(data.gradients.k, dk, port::kv_lengths);
     deliver(data.gradients.v, dv, port::kv_lengths);
   }
 
  private:
+  void run(const Plan& plan, std::string_view algorithm) {
+    const Span span("cudnnBackendExecute", "cudnn", algorithm, p_, workspace_.stream());
+    plan.graph->run(handle_, ports_, workspace_);
+  }
+
   /// The kernels move 16 bytes at a time, and do not check.
   static bool fits(const ConstTensor& t) { return has_aligned_rows(t, 16); }
 

@@ -6,6 +6,7 @@
 
 #include "cudnn/descriptors.h"
 #include "engine/recurrent.h"
+#include "engine/trace.h"
 
 namespace unspool::cudnn {
 
@@ -45,8 +46,11 @@ struct Stack {
 
 /// The shapes of one call on a stack.
 struct Batch {
-  Batch(const Stack& stack, const std::vector<int>& lengths, const std::int32_t* lengths_on_gpu)
+  Batch(const Stack& stack, cudnnRNNAlgo_t algorithm, const std::vector<int>& lengths,
+        const std::int32_t* lengths_on_gpu, Stream stream)
       : stack(stack),
+        algorithm(algorithm),
+        stream(stream),
         steps(lengths.front()),
         size(static_cast<int>(lengths.size())),
         lengths_on_gpu(lengths_on_gpu),
@@ -55,12 +59,22 @@ struct Batch {
         h(stack.problem.dtype, stack.slots(), size, stack.problem.state()),
         c(stack.problem.dtype, stack.slots(), size, stack.problem.hidden) {}
 
+  Span span(std::string_view function) const {
+    return {function, "cudnn", rnn_algorithms[algorithm], stack.problem, stream};
+  }
+
   Stack stack;
+  cudnnRNNAlgo_t algorithm;
+  Stream stream;
   int steps, size;
   const std::int32_t* lengths_on_gpu;
   SequencesDescriptor x, y;
   TensorDescriptor h, c;
 };
+
+/// A call that computes on `batch`, and so shows in a trace.
+#define UNSPOOL_CUDNN_TRACED(batch, name, ...) \
+  ((batch).span(#name), UNSPOOL_CUDNN(name, __VA_ARGS__))
 
 struct Space {
   void* data = nullptr;

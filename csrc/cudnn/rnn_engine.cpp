@@ -40,8 +40,9 @@ std::shared_ptr<Plan> plan_for(cudnnHandle_t handle, const Stack& stack, cudnnRN
 
 /// One stack within a call.
 struct Stage {
-  Stage(cudnnHandle_t handle, const Stack& stack, cudnnRNNAlgo_t algorithm, const Rows& rows)
-      : batch(stack, rows.lengths(), rows.lengths_on_gpu()),
+  Stage(cudnnHandle_t handle, const Stack& stack, cudnnRNNAlgo_t algorithm, const Rows& rows,
+        Stream stream)
+      : batch(stack, algorithm, rows.lengths(), rows.lengths_on_gpu(), stream),
         plan(plan_for(handle, stack, algorithm, batch.size)),
         spaces(plan->api->measure(handle, batch)) {}
 
@@ -64,7 +65,7 @@ class Pass {
     std::size_t work = 0;
     for (Index first = 0; first < p.layers; first += depth) {
       stages_.emplace_back(handle_, Stack{p, first, depth}, static_cast<cudnnRNNAlgo_t>(algorithm),
-                           rows_);
+                           rows_, workspace.stream());
       work = std::max(work, stages_.back().spaces.work.bytes);
     }
     void* shared_work = workspace.take(static_cast<Index>(work));

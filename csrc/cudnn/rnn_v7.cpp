@@ -72,15 +72,16 @@ class RnnV7 final : public RnnApi {
                Flow<void> out, Spaces spaces) const override {
     constexpr auto unused = nullptr;
     if (batch.stack.problem.training) {
-      UNSPOOL_CUDNN(cudnnRNNForwardTrainingEx, handle, rnn_, batch.x, in.sequence, batch.h, in.h,
-                    batch.c, in.c, weights_, weights, batch.y, out.sequence, batch.h, out.h,
-                    batch.c, out.c, unused, unused, unused, unused, unused, unused, unused, unused,
-                    spaces.work.data, spaces.work.bytes, spaces.reserve.data, spaces.reserve.bytes);
+      UNSPOOL_CUDNN_TRACED(batch, cudnnRNNForwardTrainingEx, handle, rnn_, batch.x, in.sequence,
+                           batch.h, in.h, batch.c, in.c, weights_, weights, batch.y, out.sequence,
+                           batch.h, out.h, batch.c, out.c, unused, unused, unused, unused, unused,
+                           unused, unused, unused, spaces.work.data, spaces.work.bytes,
+                           spaces.reserve.data, spaces.reserve.bytes);
     } else {
-      UNSPOOL_CUDNN(cudnnRNNForwardInferenceEx, handle, rnn_, batch.x, in.sequence, batch.h, in.h,
-                    batch.c, in.c, weights_, weights, batch.y, out.sequence, batch.h, out.h,
-                    batch.c, out.c, unused, unused, unused, unused, unused, unused, unused, unused,
-                    spaces.work.data, spaces.work.bytes);
+      UNSPOOL_CUDNN_TRACED(batch, cudnnRNNForwardInferenceEx, handle, rnn_, batch.x, in.sequence,
+                           batch.h, in.h, batch.c, in.c, weights_, weights, batch.y, out.sequence,
+                           batch.h, out.h, batch.c, out.c, unused, unused, unused, unused, unused,
+                           unused, unused, unused, spaces.work.data, spaces.work.bytes);
     }
   }
 
@@ -88,18 +89,18 @@ class RnnV7 final : public RnnApi {
                      Flow<const void> in, const void* y, Flow<const void> incoming,
                      Flow<void> gradients, Spaces spaces) const override {
     constexpr auto unused = nullptr;
-    UNSPOOL_CUDNN(cudnnRNNBackwardDataEx, handle, rnn_, batch.y, y, batch.y, incoming.sequence,
-                  unused, unused, batch.h, incoming.h, batch.c, incoming.c, weights_, weights,
-                  batch.h, in.h, batch.c, in.c, batch.x, gradients.sequence, batch.h, gradients.h,
-                  batch.c, gradients.c, unused, unused, spaces.work.data, spaces.work.bytes,
-                  spaces.reserve.data, spaces.reserve.bytes);
+    UNSPOOL_CUDNN_TRACED(
+        batch, cudnnRNNBackwardDataEx, handle, rnn_, batch.y, y, batch.y, incoming.sequence, unused,
+        unused, batch.h, incoming.h, batch.c, incoming.c, weights_, weights, batch.h, in.h, batch.c,
+        in.c, batch.x, gradients.sequence, batch.h, gradients.h, batch.c, gradients.c, unused,
+        unused, spaces.work.data, spaces.work.bytes, spaces.reserve.data, spaces.reserve.bytes);
   }
 
   void backward_weights(cudnnHandle_t handle, const Batch& batch, Flow<const void> in,
                         const void* y, void* gradients, Spaces spaces) const override {
-    UNSPOOL_CUDNN(cudnnRNNBackwardWeightsEx, handle, rnn_, batch.x, in.sequence, batch.h, in.h,
-                  batch.y, y, spaces.work.data, spaces.work.bytes, weights_, gradients,
-                  spaces.reserve.data, spaces.reserve.bytes);
+    UNSPOOL_CUDNN_TRACED(batch, cudnnRNNBackwardWeightsEx, handle, rnn_, batch.x, in.sequence,
+                         batch.h, in.h, batch.y, y, spaces.work.data, spaces.work.bytes, weights_,
+                         gradients, spaces.reserve.data, spaces.reserve.bytes);
   }
 
  private:

@@ -49,27 +49,28 @@ class RnnV8 final : public RnnApi {
 
   void forward(cudnnHandle_t handle, const Batch& batch, const void* weights, Flow<const void> in,
                Flow<void> out, Spaces spaces) const override {
-    UNSPOOL_CUDNN(cudnnRNNForward, handle, rnn_, mode_of(batch), batch.lengths_on_gpu, batch.x,
-                  in.sequence, batch.y, out.sequence, batch.h, in.h, out.h, batch.c, in.c, out.c,
-                  weight_bytes_, weights, spaces.work.bytes, spaces.work.data, spaces.reserve.bytes,
-                  spaces.reserve.data);
+    UNSPOOL_CUDNN_TRACED(batch, cudnnRNNForward, handle, rnn_, mode_of(batch), batch.lengths_on_gpu,
+                         batch.x, in.sequence, batch.y, out.sequence, batch.h, in.h, out.h, batch.c,
+                         in.c, out.c, weight_bytes_, weights, spaces.work.bytes, spaces.work.data,
+                         spaces.reserve.bytes, spaces.reserve.data);
   }
 
   void backward_data(cudnnHandle_t handle, const Batch& batch, const void* weights,
                      Flow<const void> in, const void* y, Flow<const void> incoming,
                      Flow<void> gradients, Spaces spaces) const override {
-    UNSPOOL_CUDNN(cudnnRNNBackwardData_v8, handle, rnn_, batch.lengths_on_gpu, batch.y, y,
-                  incoming.sequence, batch.x, gradients.sequence, batch.h, in.h, incoming.h,
-                  gradients.h, batch.c, in.c, incoming.c, gradients.c, weight_bytes_, weights,
-                  spaces.work.bytes, spaces.work.data, spaces.reserve.bytes, spaces.reserve.data);
+    UNSPOOL_CUDNN_TRACED(batch, cudnnRNNBackwardData_v8, handle, rnn_, batch.lengths_on_gpu,
+                         batch.y, y, incoming.sequence, batch.x, gradients.sequence, batch.h, in.h,
+                         incoming.h, gradients.h, batch.c, in.c, incoming.c, gradients.c,
+                         weight_bytes_, weights, spaces.work.bytes, spaces.work.data,
+                         spaces.reserve.bytes, spaces.reserve.data);
   }
 
   void backward_weights(cudnnHandle_t handle, const Batch& batch, Flow<const void> in,
                         const void* y, void* gradients, Spaces spaces) const override {
-    UNSPOOL_CUDNN(cudnnRNNBackwardWeights_v8, handle, rnn_, CUDNN_WGRAD_MODE_ADD,
-                  batch.lengths_on_gpu, batch.x, in.sequence, batch.h, in.h, batch.y, y,
-                  weight_bytes_, gradients, spaces.work.bytes, spaces.work.data,
-                  spaces.reserve.bytes, spaces.reserve.data);
+    UNSPOOL_CUDNN_TRACED(batch, cudnnRNNBackwardWeights_v8, handle, rnn_, CUDNN_WGRAD_MODE_ADD,
+                         batch.lengths_on_gpu, batch.x, in.sequence, batch.h, in.h, batch.y, y,
+                         weight_bytes_, gradients, spaces.work.bytes, spaces.work.data,
+                         spaces.reserve.bytes, spaces.reserve.data);
   }
 
  private:

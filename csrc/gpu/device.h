@@ -43,4 +43,15 @@ void synchronize(Stream stream);
 /// Whether the stream is being recorded into a CUDA graph.
 bool is_capturing(Stream stream);
 
+/// Times the work that is queued on a stream between `start` and `stop`.
+class Stopwatch {
+ public:
+  static std::unique_ptr<Stopwatch> start(Stream stream);
+  virtual ~Stopwatch() = default;
+  virtual void stop() noexcept = 0;
+  virtual bool is_done() const noexcept = 0;
+  /// Waits for the work. Negative if it failed.
+  virtual double microseconds() const noexcept = 0;
+};
+
 }  // namespace unspool::gpu

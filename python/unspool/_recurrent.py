@@ -54,7 +54,8 @@ def lstm(
         dropout: the probability of dropping an output of any layer but the last.
         seed: fixes the dropout mask, which is then the same on every engine.
         tape: records the call for `lstm_backward`.
-        engine: "cpu", "cudnn", or one algorithm such as "cudnn:standard". By default the fastest.
+        engine: "cpu", "cuda", "cudnn", or one algorithm such as "cudnn:standard". By default
+            the fastest.
         tf32: lets float32 products on the GPU round their operands to TF32.
         deterministic: gives the same bits on every run, and so does not tune.
         tune: times the candidates the first time a problem is seen, which waits for the stream.

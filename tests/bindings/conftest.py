@@ -1,9 +1,19 @@
+import os
+
 import numpy as np
 import pytest
 import targets
 
 import unspool
 from unspool import _frameworks
+
+
+def pytest_configure():
+    """Within CuPy's pool, compute-sanitizer would not see where an array ends."""
+    if os.environ.get("UNSPOOL_TEST_NO_POOL"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
 
 
 @pytest.fixture

@@ -2,11 +2,12 @@
 
 import copy
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from cases import Rnn, verify, weights_in
-from targets import CPU, CUDNN, HALVES, RECURRENT, Target, each, on
+from targets import ARCHITECTURE, CPU, CUDNN, HALVES, RECURRENT, Target, each, on
 
 import unspool
 
@@ -21,6 +22,26 @@ def test_random_problem(target, seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_random_problem_tuned(target, seed):
     verify(Rnn.random(seed), target)
+
+
+@on(each("cuda", "float32", *HALVES))
+@pytest.mark.parametrize("seed", range(18))
+def test_single_step_on_our_own_kernel(target, seed):
+    if ARCHITECTURE < 80:
+        pytest.skip("the kernel needs sm_80")
+    case = replace(Rnn.random(seed), steps=1, projection=0, lengths=None, dropout=0.0)
+    if seed >= 12:
+        case = replace(case, batch=37, input=520, hidden=264)
+    data = case.draw(target)
+    arrays = case.upload(target, data)
+    if seed % 4 == 1:
+        arrays["x"] = target.put(np.repeat(target.get(arrays["x"]), 2, axis=2))[..., ::2]
+    found = case.download(target, case.forward(target, arrays, tf32=True))
+    target.check_engine()
+    expected = case.expect(data)
+    # TF32 has the mantissa of float16.
+    judge = Target("cuda", "float16") if target.dtype == "float32" else target
+    judge.check(found, {name: expected[name] for name in found})
 
 
 @on([*CPU, *each(None, "float32", "float16")])

@@ -1,0 +1,19 @@
+// How the kernels make their products.
+#pragma once
+
+#include "engine/engine.h"
+#include "gpu/runtime.h"
+
+namespace unspool::cuda {
+
+/// All but `fma` use tensor cores, and need sm_80.
+enum class Arithmetic { fma, tf32, float16, bfloat16 };
+
+inline Arithmetic arithmetic_for(const Setting& setting) {
+  if (gpu::compiled_architecture(setting.device) < 80) return Arithmetic::fma;
+  if (setting.dtype == DType::float16) return Arithmetic::float16;
+  if (setting.dtype == DType::bfloat16) return Arithmetic::bfloat16;
+  return setting.tf32 ? Arithmetic::tf32 : Arithmetic::fma;
+}
+
+}  // namespace unspool::cuda
