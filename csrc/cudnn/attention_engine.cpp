@@ -33,6 +33,7 @@ std::shared_ptr<Plan> plan_for(cudnnHandle_t handle, const AttentionProblem& p,
   static Cache<Plan>& plans = *new Cache<Plan>(256);
   Key key = key_of(p.device.index, p.dtype, p.left, p.right, bits_of(p.scale),
                    bits_of(p.dropout.probability));
+  key.reserve(key.size() + ports.size() * (1 + 2 * Dims::max_rank));
   for (const ConstTensor& t : ports) {
     key.push_back(t.shape.rank());
     key.insert(key.end(), t.shape.begin(), t.shape.end());

@@ -8,7 +8,7 @@ import torch
 
 import unspool
 
-SAMPLE_SECONDS = 0.01
+SAMPLE_SECONDS = 0.025
 # Two results, each rounded on its own way. float32 allows for TF32.
 TOLERANCE = {torch.float32: 5e-3, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
