@@ -1,54 +1,57 @@
 """The rule `forbidden-include`: no header reaches a forbidden library, by any chain."""
 
-from collections import defaultdict, deque
+import os
+from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
 
-from cudnn_matrix.checks.findings import Finding, library_of, shown
-from cudnn_matrix.checks.includes import Include, Tree, read_includes
+from cudnn_matrix.checks.findings import Finding, library_of
+from cudnn_matrix.checks.includes import Tree
+from cudnn_matrix.checks.source import Include, Source
 
 RULE = "forbidden-include"
+# A longer chain keeps its two ends, so that the report does not grow with the square of a tree.
+_MAX_CHAIN = 64
 
 
 def reaches(path: str, line: int, library: str, chain: tuple[str, ...]) -> Finding:
     return Finding(path, line, RULE, f"reaches {library}, which headers must not include", chain)
 
 
-def forbidden_includes(root: Path, tree: Tree, libraries: tuple[str, ...]) -> Iterator[Finding]:
+def is_vendored(tree: Tree, source: Source, libraries: tuple[str, ...]) -> bool:
+    return library_of(os.path.dirname(tree.name(source)) + "/_", libraries) is not None
+
+
+def direct_includes(tree: Tree, library: str) -> dict[Source, Include]:
+    """The files that name one of the library's headers themselves."""
+    found: dict[Source, Include] = {}
+    for source, includes in tree.includes.items():
+        for include, target in includes:
+            # A header of the project's own that is merely named glog.h is judged by its text.
+            named = library_of(tree.name(target) if target else include.name, (library,))
+            if named and (not target or "." in library or is_vendored(tree, target, (library,))):
+                found.setdefault(source, include)
+    return found
+
+
+def forbidden_includes(tree: Tree, libraries: tuple[str, ...]) -> Iterator[Finding]:
     """One finding for each header and library, with the shortest chain."""
     # A copy of the library within the tree may include itself.
-    own = [h for h in tree.headers if not library_of(f"{shown(h.parent, root)}/_", libraries)]
-    includers: dict[Path, list[tuple[Path, Include]]] = defaultdict(list)
-    direct: dict[str, dict[Path, Include]] = defaultdict(dict)
-    pending, seen = deque(own), set(own)
-    while pending:
-        path = pending.popleft()
-        for include in read_includes(path):
-            target = tree.resolve(include, path)
-            library = library_of(include.name, libraries)
-            # A header of the project's own that is merely named glog.h is judged by its text.
-            if library and not (target in seen and Path(include.name).stem == library):
-                direct[library].setdefault(path, include)
-            elif target:
-                includers[target].append((path, include))
-                if target not in seen:
-                    seen.add(target)
-                    pending.append(target)
-
-    for library, sources in direct.items():
+    own = [header for header in tree.headers if not is_vendored(tree, header, libraries)]
+    for library in libraries:
         # Breadth first, backwards from the library, so the first chain found is the shortest.
-        found: dict[Path, Finding] = {
-            path: reaches(shown(path, root), each.line, library, (shown(path, root), each.name))
-            for path, each in sources.items()
+        found = {
+            source: reaches(tree.name(source), each.line, library, (tree.name(source), each.name))
+            for source, each in direct_includes(tree, library).items()
         }
         pending = deque(found)
         while pending:
             included = pending.popleft()
-            for path, include in includers[included]:
-                if path not in found:
-                    name = shown(path, root)
-                    found[path] = reaches(
-                        name, include.line, library, (name, *found[included].chain)
-                    )
-                    pending.append(path)
+            rest = found[included].chain
+            if len(rest) >= _MAX_CHAIN:
+                rest = (rest[0], "...", *rest[3 - _MAX_CHAIN :])
+            for source, include in tree.includers[included]:
+                if source not in found:
+                    name = tree.name(source)
+                    found[source] = reaches(name, include.line, library, (name, *rest))
+                    pending.append(source)
         yield from (found[header] for header in own if header in found)

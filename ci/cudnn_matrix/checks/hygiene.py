@@ -1,12 +1,20 @@
-"""Header hygiene: runs the rules over a project."""
+"""Hygiene: runs the rules over a project's tree, or over what it has built."""
 
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cudnn_matrix.checks.findings import Finding
-from cudnn_matrix.checks.forbidden import RULE, forbidden_includes
-from cudnn_matrix.checks.includes import Tree
-from cudnn_matrix.checks.standalone import standalone_findings
+from cudnn_matrix.checks import dependencies, forbidden, standalone
+from cudnn_matrix.checks.approvals import unapproved
+from cudnn_matrix.checks.binaries import Binary, binaries_among, binaries_in, is_elf, wheel_members
+from cudnn_matrix.checks.casts import const_casts
+from cudnn_matrix.checks.findings import Finding, errors, shown
+from cudnn_matrix.checks.flags import USUAL_PLACES, Flags, public_flags, read_database
+from cudnn_matrix.checks.includes import Tree, read_text
+from cudnn_matrix.checks.leaked_macros import leaked_macros
+from cudnn_matrix.checks.settings import HygieneTable
+from cudnn_matrix.checks.since import added, lay_out_past
 from cudnn_matrix.config import CONFIG, Project
 from cudnn_matrix.errors import CannotRunError, ProjectError
 from cudnn_matrix.sdk.toolchain import host_compiler
@@ -14,43 +22,134 @@ from cudnn_matrix.stamp import Stamp
 
 # Fragments such as .inl are included in a context, and need not stand alone.
 _STANDALONE_SUFFIXES = (".h", ".hh", ".hpp", ".hxx")
+_TEXT_RULES = (forbidden.RULE, "leaked-macro", "const-cast")
 
 
 @dataclass(frozen=True)
 class Hygiene:
-    headers: int
-    public_headers: int
     findings: list[Finding]
+    headers: int = 0
+    public_headers: int = 0
+    unresolved_includes: int = 0
+    libraries: int = 0
+    exports_checked: bool = False
 
 
-def check_hygiene(project: Project, stamp_file: Path | None = None) -> Hygiene:
+def check_hygiene(
+    project: Project,
+    stamp_file: Path | None = None,
+    *,
+    database: Path | None = None,
+    since: str | None = None,
+) -> Hygiene:
     """With `stamp_file`, public headers that have passed as they are now are not compiled again."""
     root, rules = project.root, project.matrix.hygiene
-    include_dirs = [root / each for each in rules.public]
-    for folder in include_dirs:
+    public = [root / each for each in rules.public]
+    for folder in public:
         if not folder.is_dir():
             raise CannotRunError(f"{CONFIG} has {folder} in hygiene.public, but it is no folder")
-    tree = Tree(root, include_dirs)
-    findings = list(forbidden_includes(root, tree, rules.forbidden))
+    database = database or next(filter(Path.is_file, (root / p for p in USUAL_PLACES)), None)
+    built = read_database(database) if database else []
+    flags = public_flags(root, [folder.resolve() for folder in public], built)
 
-    public = [
-        header
-        for header in tree.headers
-        if header.suffix in _STANDALONE_SUFFIXES and any(map(header.is_relative_to, include_dirs))
-    ]
-    stamp = None
-    if stamp_file:
-        contents = [(header, header.read_bytes()) for header in tree.headers]
-        stamp = Stamp(stamp_file, rules, host_compiler(), contents)
-    if not (stamp and stamp.is_current()):
-        known = {(each.path, each.message) for each in findings if each.rule == RULE}
-        compiled = standalone_findings(root, public, include_dirs, rules.forbidden)
-        findings += [each for each in compiled if (each.path, each.message) not in known]
-        if stamp and not compiled:
-            stamp.write()
-    return Hygiene(len(tree.headers), len(public), sorted(findings))
+    with tempfile.TemporaryDirectory() as scratch:
+        past = None if since is None else lay_out_past(root, since, Path(scratch).resolve())
+        result = _check_tree(root, rules, flags, stamp_file)
+        rules_run = [*_TEXT_RULES, *([standalone.RULE] if flags else [])]
+        findings = sorted(unapproved(project, result.findings, rules_run))
+        if past:
+            then = _check_tree(past.root, rules, _moved(flags, root, past.root), None)
+            findings = list(added(findings, then.findings, past))
+    return replace(result, findings=findings)
+
+
+def check_built(project: Project, wheel_path: Path) -> Hygiene:
+    """The rule `leaked-dependency`, on a wheel or a shared library."""
+    rules = project.matrix.hygiene
+    result = _check_binaries(binaries_in(wheel_path), rules)
+    findings = result.findings
+    if not is_elf(wheel_path):
+        for name, file in wheel_members(wheel_path, dependencies.CMAKE_PACKAGE):
+            findings += dependencies.package_leaks(name, read_text(file) if file else "", rules)
+    return replace(result, findings=sorted(unapproved(project, findings, [dependencies.RULE])))
 
 
 def require_clean(result: Hygiene) -> None:
-    if result.findings:
-        raise ProjectError("header hygiene failed")
+    if errors(result.findings):
+        raise ProjectError("header hygiene failed" if result.headers else "hygiene failed")
+
+
+def _check_binaries(binaries: Iterable[Binary | Finding], rules: HygieneTable) -> Hygiene:
+    findings, count = [], 0
+    for each in binaries:
+        if isinstance(each, Finding):
+            findings.append(each)
+        else:
+            count += 1
+            findings += dependencies.binary_leaks(each, rules)
+    return Hygiene(findings, libraries=count, exports_checked=bool(rules.namespaces))
+
+
+def _check_tree(
+    root: Path, rules: HygieneTable, flags: dict[Path, Flags], stamp_file: Path | None
+) -> Hygiene:
+    folders = {path: None for each in flags.values() for _, path in each.folders}
+    tree = Tree(root, [path for path in folders if path.is_relative_to(root)])
+    built = _check_binaries(binaries_among(tree.files, root), rules)
+    findings = [
+        *forbidden.forbidden_includes(tree, rules.forbidden),
+        *leaked_macros(tree, rules.forbidden),
+        *const_casts(tree, rules.forbidden),
+        *built.findings,
+    ]
+    for path in tree.files:
+        name = shown(path, root)
+        if dependencies.CMAKE_PACKAGE.fullmatch(name):
+            findings += dependencies.package_leaks(name, tree.read(path), rules)
+
+    public = {
+        header.path: flags[folder]
+        for header in tree.headers
+        for folder in flags
+        if header.path.suffix in _STANDALONE_SUFFIXES
+        and header.path.is_relative_to(folder)
+        and header.code
+    }
+    known = {(each.path, each.message) for each in findings}
+    compiled = _compile(tree, public, rules.forbidden, stamp_file)
+    findings += [each for each in compiled if (each.path, each.message) not in known]
+    return replace(
+        built,
+        findings=findings + tree.skipped,
+        headers=len(tree.headers),
+        public_headers=len(public),
+        unresolved_includes=tree.unresolved,
+    )
+
+
+def _compile(
+    tree: Tree, public: dict[Path, Flags], libraries: tuple[str, ...], stamp_file: Path | None
+) -> Sequence[Finding]:
+    stamp = None
+    if stamp_file:
+        contents = [(each.path, each.path.read_bytes()) for each in tree.headers]
+        stamp = Stamp(stamp_file, public, libraries, host_compiler(), contents)
+        if stamp.is_current():
+            return []
+    findings = standalone.standalone_findings(tree, public, libraries)
+    if stamp and not findings:
+        stamp.write()
+    return findings
+
+
+def _moved(flags: dict[Path, Flags], root: Path, copy: Path) -> dict[Path, Flags]:
+    """The flags for a copy of the tree, which has no build folders."""
+
+    def move(path: Path) -> Path:
+        moved = copy / shown(path, root) if path != root else copy
+        return moved if moved.is_dir() else path
+
+    return {
+        move(folder): replace(each, folders=tuple((f, move(p)) for f, p in each.folders))
+        for folder, each in flags.items()
+    }

@@ -2,32 +2,23 @@
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
-HEADER_SUFFIXES = frozenset({".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tcc"})
+from cudnn_matrix.checks.findings import Finding, shown, skipped
+from cudnn_matrix.checks.source import CODE_SUFFIXES, Include, Source
+
+MAX_FILE_MIB = 8
+CUDA_HEADER = re.compile(r"(cuda|cudnn|cublas|nvrtc)\w*\.h|(driver|vector|library)_types\.h")
 
 # Files that mark a folder as made by a tool.
 _GENERATED = frozenset({"CACHEDIR.TAG", "CMakeCache.txt", "pyvenv.cfg"})
-
-# Strings and numbers are matched so that a `//` or a quote inside one starts nothing.
-_TOKENS = re.compile(
-    r"""(?P<hidden> //[^\n]* | /\*.*?\*/
-                 | \b(?:u8|[uUL])?R"(?P<tag>[^\s()\\]{0,16})\(.*?\)(?P=tag)" )
-      | \#[ \t]*include[ \t]*<[^>\n]*> | \b\d[\w']* | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'""",
-    re.S | re.X,
+_STANDARD_HEADER = re.compile(
+    r"[a-z_]+|(sys/\w+|assert|complex|ctype|dirent|dlfcn|errno|fcntl|fenv|float|inttypes|limits"
+    r"|locale|malloc|math|memory|pthread|setjmp|signal|std[a-z]+|strings?|time|unistd|wchar)\.h"
 )
-_DIRECTIVE = re.compile(r"\s*#\s*([a-z_]+)\s*(.*)")
-_HEADER_NAME = re.compile(r'<([^>]+)>|"([^"]+)"')
-
-
-@dataclass(frozen=True)
-class Include:
-    name: str
-    line: int
-    quoted: bool
 
 
 def source_files(root: Path) -> Iterator[Path]:
@@ -36,69 +27,109 @@ def source_files(root: Path) -> Iterator[Path]:
         generated = Path(folder) != root and not _GENERATED.isdisjoint(names)
         subfolders[:] = [] if generated else sorted(n for n in subfolders if not n.startswith("."))
         if not generated:
-            yield from filter(Path.is_file, (Path(folder, name) for name in sorted(names)))
+            yield from filter(os.path.isfile, (Path(folder, name) for name in sorted(names)))
 
 
-def _code_lines(text: str) -> list[str]:
-    """The lines with continuations joined and comments blanked, each at its first line's number."""
-    joined = re.sub(
-        r"^(?:.*\\\n)+.*",
-        lambda lines: lines[0].replace("\\\n", "") + "\n" * lines[0].count("\n"),
-        text,
-        flags=re.M,
-    )
-    return _TOKENS.sub(
-        lambda token: " " + "\n" * token[0].count("\n") if token["hidden"] else token[0], joined
-    ).split("\n")
-
-
-def read_includes(path: Path) -> Iterator[Include]:
-    """The includes under any condition but a literally false one."""
-    # For each open #if: whether this branch is dead, and whether an earlier one always holds.
-    branches: list[tuple[bool, bool]] = []
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    for number, line in enumerate(_code_lines(text), start=1):
-        if not (directive := _DIRECTIVE.match(line)):
-            continue
-        keyword, rest = directive.groups()
-        condition = rest.strip(" \t()")
-        if keyword.startswith("if"):
-            branches.append((condition == "0", condition == "1"))
-        elif keyword.startswith("el") and branches:
-            settled = branches[-1][1]
-            branches[-1] = (settled or condition == "0", settled or condition == "1")
-        elif keyword == "endif" and branches:
-            branches.pop()
-        elif keyword in ("include", "include_next") and not any(dead for dead, _ in branches):
-            name = _HEADER_NAME.match(rest)
-            if name:
-                yield Include(name[1] or name[2], number, quoted=name[2] is not None)
+def read_text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
 class Tree:
-    """Finds the file that an include names, by the tree's own layout."""
+    """The C and C++ files under a root, and those that they include."""
 
-    def __init__(self, root: Path, include_dirs: Sequence[Path]) -> None:
-        self._root = root
-        self._include_dirs = include_dirs
-        files = list(source_files(root))
-        self.headers = [path for path in files if path.suffix in HEADER_SUFFIXES]
-        self._by_name: dict[str, list[Path]] = defaultdict(list)
-        for path in files:
-            self._by_name[path.name].append(path)
+    def __init__(
+        self, root: Path, include_dirs: Sequence[Path] = (), files: Sequence[Path] = ()
+    ) -> None:
+        self.root = root
+        self.files = list(files or source_files(root))
+        self.skipped: list[Finding] = []
+        self.sources: dict[Path, Source] = {}
+        self.includes: dict[Source, list[tuple[Include, Source | None]]] = {}
+        self.includers: dict[Source, list[tuple[Source, Include]]] = defaultdict(list)
+        # Includes that name no file here, and no standard header either.
+        self.unresolved = 0
+        self._include_dirs = [*map(str, include_dirs), str(root)]
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        self._pending: deque[Source] = deque()
+        self._file_at, self._endings = cache(_file_at), cache(self._by_nearest_folder)
+        for path in self.files:
+            self._by_name[path.name].append(str(path))
+        self.own = [self._source(path) for path in self.files if path.suffix in CODE_SUFFIXES]
+        self.headers = [source for source in self.own if source.is_header]
+        while self._pending:
+            self._link(self._pending.popleft())
 
-    def resolve(self, include: Include, includer: Path) -> Path | None:
-        folders = [*([includer.parent] if include.quoted else []), *self._include_dirs, self._root]
-        for folder in folders:
-            if os.path.isfile(path := os.path.normpath(folder / include.name)):
-                return Path(path)
-        parts = Path(include.name).parts
-        matches = [
-            p
-            for p in self._by_name.get(Path(include.name).name, [])
-            if p.parts[-len(parts) :] == parts
-        ]
-        if len(parts) == 1 and not include.quoted:
-            # <math.h> is the system's, unless a folder made for includes has one.
-            matches = [path for path in matches if path.parent.name == "include"]
-        return max(matches, key=lambda p: len(os.path.commonpath([p, includer])), default=None)
+    def name(self, source: Source) -> str:
+        return shown(source.path, self.root)
+
+    def read(self, path: Path) -> str:
+        """A file's text, or none if it is reported as skipped."""
+        try:
+            if path.stat().st_size <= MAX_FILE_MIB << 20:
+                return read_text(path)
+            reason = f"it is larger than {MAX_FILE_MIB} MiB"
+        except OSError as error:
+            reason = str(error.strerror)
+        self.skipped.append(skipped(shown(path, self.root), reason))
+        return ""
+
+    def reaching(self, targets: Iterable[Source]) -> set[Source]:
+        """The targets, and the files that include one by any chain."""
+        found = set(targets)
+        pending = list(found)
+        while pending:
+            new = {includer for includer, _ in self.includers[pending.pop()]} - found
+            found |= new
+            pending += new
+        return found
+
+    def _source(self, path: Path) -> Source:
+        if path not in self.sources:
+            self.sources[path] = Source.parse(path, self.read(path))
+            self._pending.append(self.sources[path])
+        return self.sources[path]
+
+    def _link(self, source: Source) -> None:
+        self.includes[source] = []
+        folder = os.path.dirname(source.path)
+        for include in source.includes:
+            path = self._resolve(include, folder)
+            target = self._source(path) if path else None
+            self.includes[source].append((include, target))
+            if target:
+                self.includers[target].append((source, include))
+            elif not _STANDARD_HEADER.fullmatch(include.name):
+                self.unresolved += 1
+
+    def _resolve(self, include: Include, folder: str) -> Path | None:
+        name = include.name
+        for base in [*([folder] if include.quoted else []), *self._include_dirs]:
+            if path := self._file_at(base, name):
+                return path
+        if _STANDARD_HEADER.fullmatch(name) or CUDA_HEADER.fullmatch(name):
+            return None
+        nearest = self._endings(name, include.quoted)
+        return next((nearest[each] for each in _upwards(folder) if each in nearest), None)
+
+    def _by_nearest_folder(self, name: str, quoted: bool) -> dict[str, Path]:
+        """For each folder, the shallowest file below it whose path ends in `name`."""
+        # <config.h> is another package's, unless a folder made for includes has one.
+        ending = f"/{name}" if quoted or "/" in name else f"/include/{name}"
+        matches = [p for p in self._by_name.get(os.path.basename(name), []) if p.endswith(ending)]
+        matches.sort(key=lambda path: path.count("/"), reverse=True)
+        return {folder: Path(path) for path in matches for folder in _upwards(path)}
+
+
+def _upwards(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+
+
+def _file_at(folder: str, name: str) -> Path | None:
+    """Links to folders are resolved, or a loop would give one file endless names."""
+    path = os.path.join(folder, name)
+    if not os.path.isfile(path):
+        return None
+    parent, leaf = os.path.split(path)
+    return Path(os.path.realpath(parent), leaf)

@@ -20,7 +20,7 @@ from rattler import (
     VirtualPackage,
     solve,
 )
-from rattler.package_streaming import download_to_writer, extract
+from rattler.package_streaming import PackageArchive, download_to_writer, extract
 
 from cudnn_matrix.console import OnProgress
 from cudnn_matrix.errors import CannotRunError
@@ -120,12 +120,31 @@ class _CountingWriter:
         self._on_progress(self._file.tell(), self._total)
 
 
+def _client() -> Client:
+    return Client.from_config(_settings(), timeout=3600)
+
+
+def _url(package: Package) -> str:
+    return f"{_channel().base_url.rstrip('/')}/{package.file}"
+
+
+def read_files(package: Package, names: re.Pattern[str]) -> dict[str, bytes]:
+    """Some of a package's files. A .tar.bz2 has no index, so rattler downloads all of it."""
+
+    async def read() -> dict[str, bytes | None]:
+        archive = await PackageArchive.from_url(_client(), _url(package))
+        listed = (str(each.relative_path) for each in (await archive.paths_json()).paths)
+        return await archive.read_files(list(filter(names.fullmatch, listed)))
+
+    with _failing_to(f"read {package.file} from conda-forge"):
+        return {name: content for name, content in asyncio.run(read()).items() if content}
+
+
 def download(package: Package, folder: Path, on_progress: OnProgress) -> Path:
     path = folder / Path(package.file).name
     with _failing_to(f"download {path.name} from conda-forge"), path.open("wb") as file:
-        url = f"{_channel().base_url.rstrip('/')}/{package.file}"
         writer = _CountingWriter(file, package.size, on_progress)
-        asyncio.run(download_to_writer(Client.from_config(_settings(), timeout=3600), url, writer))
+        asyncio.run(download_to_writer(_client(), _url(package), writer))
     return path
 
 

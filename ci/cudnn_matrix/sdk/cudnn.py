@@ -20,7 +20,7 @@ _PREFIXES = (".", "nvidia/cudnn", "cuda", "targets/*")
 _INCLUDE_DIRS = ("include", f"include/{_MULTIARCH}")
 _LIB_DIRS = ("lib", "lib64", f"lib/{_MULTIARCH}")
 _HEADERS = ("cudnn_version.h", "cudnn.h", "cudnn_version_v[0-9]*.h", "cudnn_v[0-9]*.h")
-_SYSTEM_ROOTS = ("/usr/local/cuda", "/usr/local", "/usr")
+SYSTEM_ROOTS = ("/usr/local/cuda", "/usr/local", "/usr")
 
 
 @dataclass(frozen=True)
@@ -76,44 +76,65 @@ def _header_version(header: Path) -> Version | None:
     return tuple(map(int, parts)) if len(parts) == 3 else None
 
 
-def in_folder(root: Path) -> Cudnn:
+def headers_in(root: Path) -> tuple[Path, Path, Version]:
+    """The prefix in `root` that has cuDNN's headers, their folder and their version."""
     prefix = next(_prefixes(root), None)
     if prefix is None:
         raise CannotRunError(f"{root} holds no cuDNN: it has no include/cudnn.h or the like")
     headers = _under(prefix, _INCLUDE_DIRS, _HEADERS)
     for header in headers:
         if version := _header_version(header):
-            break
-    else:
-        raise CannotRunError(f"no cuDNN version macros in {', '.join(map(str, headers))}")
+            return prefix, header.parent, version
+    raise CannotRunError(f"no cuDNN version macros in {', '.join(map(str, headers))}")
+
+
+def library_folders(root: Path) -> list[Path]:
+    """The folders in `root` where an install of cuDNN keeps its libraries."""
+    patterns = (f"{prefix}/{folder}" for prefix in _PREFIXES for folder in _LIB_DIRS)
+    return [folder for pattern in patterns for folder in sorted(root.glob(pattern))]
+
+
+def in_folder(root: Path) -> Cudnn:
+    prefix, include_dir, version = headers_in(root)
     libraries = _under(prefix, _LIB_DIRS, [f"libcudnn.so.{version[0]}"])
     if not libraries:
         raise CannotRunError(
             f"{prefix} has the headers of cuDNN {dotted(version)}, but no libcudnn.so.{version[0]}"
         )
-    return Cudnn(version, prefix, header.parent, libraries[0].parent)
+    return Cudnn(version, prefix, include_dir, libraries[0].parent)
 
 
 def in_system() -> Cudnn:
-    for root in map(Path, _SYSTEM_ROOTS):
+    for root in map(Path, SYSTEM_ROOTS):
         if any(_prefixes(root)):
             return in_folder(root)
-    raise CannotRunError(f"the system has no cuDNN with headers in {', '.join(_SYSTEM_ROOTS)}")
+    raise CannotRunError(f"the system has no cuDNN with headers in {', '.join(SYSTEM_ROOTS)}")
 
 
-def in_python(first: Path | None = None) -> Cudnn:
-    """NVIDIA's wheel, as seen by the interpreter `first`, by ours, or by the user's.
+def interpreters(first: Path | None = None) -> list[str]:
+    """`first`, ours and the user's.
 
     ci/dev and bare Nox run us in an environment of their own, which they put first on PATH.
     """
     outer = [each for each in os.get_exec_path() if Path(each) != Path(sys.executable).parent]
     users = shutil.which("python3", path=os.pathsep.join(outer))
-    pythons = list(dict.fromkeys(str(each) for each in (first, sys.executable, users) if each))
+    return list(dict.fromkeys(str(each) for each in (first, sys.executable, users) if each))
+
+
+def search_path(python: str) -> list[Path]:
+    answer = run([python, "-c", "import json, sys; print(json.dumps(sys.path))"])
+    try:
+        # A .pth file may have printed before.
+        return [Path(each) for each in json.loads(answer.strip().rpartition("\n")[2]) if each]
+    except ValueError as error:
+        raise CannotRunError(f"{python} is not a Python interpreter") from error
+
+
+def in_python(first: Path | None = None) -> Cudnn:
+    """NVIDIA's wheel, as the first of the `interpreters` that has one sees it."""
+    pythons = interpreters(first)
     for python in pythons:
-        search_path = json.loads(
-            run([python, "-c", "import json, sys; print(json.dumps(sys.path))"])
-        )
-        for folder in filter(None, search_path):
+        for folder in search_path(python):
             if any(_prefixes(Path(folder, "nvidia", "cudnn"))):
                 return in_folder(Path(folder, "nvidia", "cudnn").resolve())
     raise CannotRunError(

@@ -7,6 +7,7 @@ import subprocess
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from cudnn_matrix.console import OnProgress
 from cudnn_matrix.errors import CannotRunError
@@ -39,10 +40,21 @@ def cudnn_releases() -> dict[Release, list[Package]]:
     }
 
 
+def _choice(requirement: str, *options: str) -> Any:
+    dry_run = ["install", "--dry-run", "--ignore-installed", "--quiet", "--report=-"]
+    (chosen,) = json.loads(run([*PIP, *dry_run, *_ONE_WHEEL, *options, requirement]))["install"]
+    return chosen
+
+
+def address(package: Package) -> str:
+    """Where pip would download a wheel from. With fast-deps it does not do so to find out."""
+    chosen = _choice(f"{package.name}=={package.version}", "--use-feature=fast-deps")
+    return str(chosen["download_info"]["url"])
+
+
 def pin(requirement: str) -> Package:
     """The wheel that pip would choose, with its sha256."""
-    dry_run = ["install", "--dry-run", "--ignore-installed", "--quiet", "--report=-"]
-    (chosen,) = json.loads(run([*PIP, *dry_run, *_ONE_WHEEL, requirement]))["install"]
+    chosen = _choice(requirement)
     sha256 = chosen["download_info"]["archive_info"]["hashes"]["sha256"]
     return Package("pypi", chosen["metadata"]["name"], chosen["metadata"]["version"], sha256=sha256)
 

@@ -25,6 +25,8 @@ from cudnn_matrix.sdk.model import Package
 
 RATTLER = Package("pypi", "py-rattler", "0.30.0")
 
+Fill = Callable[[Path], Sequence[Package]]
+
 
 class Manifest(msgspec.Struct):
     packages: list[Package]
@@ -64,13 +66,21 @@ class Store:
         self, entry: str, pinned: Sequence[Package] | None, resolve: Callable[[], Sequence[Package]]
     ) -> Path:
         """The entry's folder, fetched if need be from the `pinned` packages, else `resolve`'s."""
-        if not self._holds(entry, pinned):
+
+        def fill(tree: Path) -> Sequence[Package]:
             if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
                 raise CannotRunError(f"cannot fetch {entry}: the store serves Linux on x86-64 only")
+            return [self._add(package, tree) for package in pinned or resolve()]
+
+        return self.ensure_made(entry, fill, pinned)
+
+    def ensure_made(self, entry: str, fill: Fill, pinned: Sequence[Package] | None = None) -> Path:
+        """The entry's folder, which if need be `fill` fills, returning the packages it took."""
+        if not self._holds(entry, pinned):
             try:
                 with exclusive(self.path(entry)):
                     if not self._holds(entry, pinned):
-                        self._fetch(entry, pinned or resolve())
+                        self._fetch(entry, fill)
             except (OSError, zipfile.BadZipFile) as error:
                 raise CannotRunError(f"could not put {entry} in {self.home}: {error}") from error
         return self.path(entry)
@@ -96,7 +106,7 @@ class Store:
             return manifest is not None
         return {each.sha256 for each in manifest.packages} == {each.sha256 for each in pinned}
 
-    def _fetch(self, entry: str, packages: Sequence[Package]) -> None:
+    def _fetch(self, entry: str, fill: Fill) -> None:
         partial = self._partial / entry
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True, exist_ok=True)
@@ -104,7 +114,7 @@ class Store:
             # A name of its own, since the pip of a killed fetch may still be writing.
             tree = Path(tempfile.mkdtemp(dir=partial)) / "tree"
             tree.mkdir()
-            fetched = [self._add(package, tree) for package in packages]
+            fetched = list(fill(tree))
             files = [path for path in tree.rglob("*") if path.is_symlink() or path.is_file()]
             sizes = {str(path.relative_to(tree)): path.lstat().st_size for path in files}
             (tree / "manifest.json").write_bytes(msgspec.json.encode(Manifest(fetched, sizes)))

@@ -1,0 +1,1 @@
+"""Which cuDNN an environment gets, and what is wrong with it."""

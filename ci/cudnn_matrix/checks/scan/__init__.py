@@ -1,0 +1,1 @@
+"""What will break on a release of cuDNN, before anything is built."""
