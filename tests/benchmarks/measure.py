@@ -1,5 +1,6 @@
 """Checks one implementation against its peer, then times both in alternating rounds."""
 
+import operator
 import statistics
 import time
 from dataclasses import dataclass
@@ -19,13 +20,10 @@ class Result:
 
     ours: float
     peer: float
+    speedup: float
     our_bytes: int
     peer_bytes: int
     engine: str
-
-    @property
-    def speedup(self):
-        return self.peer / self.ours
 
 
 def seconds_a_call(call, calls, device):
@@ -69,4 +67,6 @@ def race(name, ours, peer, device, rounds):
         for side in (ours, peer) if turn % 2 else (peer, ours):
             samples[side].append(seconds_a_call(side, calls[side], device))
     medians = [statistics.median(samples[side]) for side in (ours, peer)]
-    return Result(*medians, peak_bytes(ours, device), peak_bytes(peer, device), engine)
+    # Within a round both sides meet the same machine, whose speed drifts from round to round.
+    speedup = statistics.median(map(operator.truediv, samples[peer], samples[ours]))
+    return Result(*medians, speedup, peak_bytes(ours, device), peak_bytes(peer, device), engine)

@@ -11,8 +11,7 @@ from measure import race
 
 import unspool
 
-SUITES = ("cpu", "rnn", "attention")
-PASSES = {"inference": False, "training": True}
+SUITES = ("attention", "float16", "float32", "bfloat16", "cpu")
 
 
 def row(*cells):
@@ -31,13 +30,15 @@ def timing(result):
 
 def recurrent_suite(device, dtype, options):
     where = f"{torch.get_num_threads()} threads" if device == "cpu" else "GPU"
-    columns = (c for name in PASSES for c in (f"{name}, ms: torch / ours", "speed-up", "engine"))
+    columns = (
+        c for name in options.passes for c in (f"{name}, ms: torch / ours", "speed-up", "engine")
+    )
     table(f"Recurrent, {str(dtype).removeprefix('torch.')}, {where}", "workload", *columns)
-    speedups = {training: [] for training in PASSES.values()}
+    speedups = {training: [] for training in options.passes.values()}
     engine = options.engine if device == "cuda" else None
     for workload in workloads.RECURRENT:
         cells = []
-        for training in PASSES.values():
+        for training in options.passes.values():
             with torch.set_grad_enabled(training):
                 sides = contenders.recurrent(workload, device, dtype, training, engine)
                 rounds = options.rounds if device == "cuda" else options.cpu_rounds
@@ -50,11 +51,13 @@ def recurrent_suite(device, dtype, options):
 
 
 def attention_suite(options):
-    columns = (c for name in PASSES for c in (f"{name}, ms: torch / ours", "speed-up", "MB"))
+    columns = (
+        c for name in options.passes for c in (f"{name}, ms: torch / ours", "speed-up", "MB")
+    )
     table("Attention, bfloat16, beside PyTorch's cuDNN back end", "workload", *columns, "engine")
     for workload in workloads.ATTENTION:
         cells, engines = [], {}
-        for training in PASSES.values():
+        for training in options.passes.values():
             if training and workload.queries == 1:
                 cells += ["decoding", "", ""]
                 continue
@@ -70,12 +73,17 @@ def attention_suite(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--suite", action="append", choices=SUITES, help="default: all that can run"
+        "--suite",
+        action="append",
+        choices=SUITES,
+        help="a dtype is the recurrent workloads on the GPU; default: all that can run",
     )
+    parser.add_argument("--inference", action="store_true", help="leave training out")
     parser.add_argument("--engine", help="the GPU engine to time, such as cuda or cudnn:standard")
-    parser.add_argument("--rounds", type=int, default=11, help="samples of each side on a GPU")
+    parser.add_argument("--rounds", type=int, default=15, help="samples of each side on a GPU")
     parser.add_argument("--cpu-rounds", type=int, default=5, help="and on the CPU")
     options = parser.parse_args()
+    options.passes = {"inference": False} | ({} if options.inference else {"training": True})
     info = unspool.info()
     no_gpu = info.engines["cudnn"] or (None if torch.cuda.is_available() else "PyTorch has no GPU")
     suites = options.suite or (["cpu"] if no_gpu else SUITES)
@@ -88,13 +96,13 @@ def main():
     print(f"```\n{info}\nPyTorch       {torch.__version__}\n```")
     if no_gpu:
         print(f"\nThe GPU suites are left out: {no_gpu}.")
-    if "rnn" in suites:
-        for dtype in (torch.float16, torch.float32, torch.bfloat16):
-            recurrent_suite("cuda", dtype, options)
-    if "attention" in suites:
-        attention_suite(options)
-    if "cpu" in suites:
-        recurrent_suite("cpu", torch.float32, options)
+    for suite in suites:
+        if suite == "attention":
+            attention_suite(options)
+        elif suite == "cpu":
+            recurrent_suite("cpu", torch.float32, options)
+        else:
+            recurrent_suite("cuda", getattr(torch, suite), options)
 
 
 if __name__ == "__main__":

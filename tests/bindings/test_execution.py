@@ -4,6 +4,7 @@ import multiprocessing
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -219,6 +220,16 @@ def test_the_gil_is_released(case):
             sys.setswitchinterval(interval)
     other.join()
     assert during
+
+
+@pytest.mark.parametrize("case", [Rnn(packed=True), Attention()], ids=["rnn", "attention"])
+@pytest.mark.parametrize("backward", [False, True], ids=["abandoned", "used"])
+def test_no_array_outlives_its_tape(case, backward):
+    arrays, tape = case.upload(CPU[1], case.draw(CPU[1])), unspool.Tape()
+    results = case.train(CPU[1], arrays) if backward else case.forward(CPU[1], arrays, tape=tape)
+    watched = [weakref.ref(a) for a in (*arrays.values(), *results.values()) if a is not None]
+    del arrays, results, tape
+    assert not [array for array in watched if array() is not None]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
