@@ -28,9 +28,9 @@ def _check_format(format: str) -> None:
         raise CannotRunError(f"--format takes sarif, text or json, not '{format}'")
 
 
-def _existing(path: str) -> Path:
+def _existing(path: str, kind: str = "folder") -> Path:
     if not (path and (Path(path).is_dir() or Path(path).is_file())):
-        raise CannotRunError(f"{path} is not a folder")
+        raise CannotRunError(f"{path} is not a {'file' if Path(path).suffix else kind}")
     return Path(path)
 
 
@@ -104,7 +104,7 @@ def scan(_: Context, path: str, cudnn: list[str], format: str = "text") -> None:
 def doctor(_: Context, binary: list[str], python: str | None = None, format: str = "text") -> None:
     """Find every cuDNN in reach, which one wins, and what is wrong with it."""
     _check_format(format)
-    result = diagnose(python, list(map(_existing, binary)))
+    result = diagnose(python, [_existing(each, "file") for each in binary])
     if format == "sarif":
         print(as_sarif(result.findings, Path.cwd()), flush=True)
     else:

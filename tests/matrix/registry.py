@@ -3,11 +3,13 @@
 import hashlib
 import io
 import json
+import re
 import tarfile
 import threading
 import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import fakes
 
@@ -18,7 +20,32 @@ class _Handler(SimpleHTTPRequestHandler):
         if self.path.endswith(".whl"):
             self.server.wheel_asked.set()
             self.server.may_send_wheel.wait(120)
-        super().do_GET()
+        wanted = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
+        if wanted and self.server.serves_ranges:
+            self._send_range(*wanted.groups())
+        else:
+            super().do_GET()
+
+    def _send_range(self, first, last):
+        content = Path(self.translate_path(self.path)).read_bytes()
+        start = int(first) if first else max(0, len(content) - int(last))
+        part = content[start : int(last) + 1 if first and last else None]
+        self.send_response(206)
+        self.send_header("Content-Range", f"bytes {start}-{start + len(part) - 1}/{len(content)}")
+        self.send_header("Content-Length", str(len(part)))
+        self.end_headers()
+        self.server.bytes_sent += len(part)
+        self.wfile.write(part)
+
+    def end_headers(self):
+        if self.server.serves_ranges:
+            self.send_header("Accept-Ranges", "bytes")
+        super().end_headers()
+
+    def copyfile(self, source, target):
+        content = source.read()
+        self.server.bytes_sent += len(content)
+        target.write(content)
 
     def log_message(self, *_):
         pass
@@ -30,6 +57,7 @@ class Registry(ThreadingHTTPServer):
         self.root = root
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
+        self.serves_ranges, self.bytes_sent = False, 0
         self.wheel_asked, self.may_send_wheel = threading.Event(), threading.Event()
         self.may_send_wheel.set()
         self._records = {}
@@ -61,8 +89,13 @@ class Registry(ThreadingHTTPServer):
         record |= {"depends": list(depends), "subdir": "linux-64"}
         path = self.root / "conda-forge/linux-64" / f"{name}-{version}-0.tar.bz2"
         path.parent.mkdir(exist_ok=True)
+        paths = [{"_path": file, "path_type": "hardlink"} for file in files]
+        info = {
+            "info/index.json": json.dumps(record),
+            "info/paths.json": json.dumps({"paths": paths, "paths_version": 1}),
+        }
         with tarfile.open(path, "w:bz2") as archive:
-            for file, content in (files | {"info/index.json": json.dumps(record)}).items():
+            for file, content in (files | info).items():
                 data = content if isinstance(content, bytes) else content.encode()
                 member = tarfile.TarInfo(file)
                 member.size, member.mode = len(data), 0o755

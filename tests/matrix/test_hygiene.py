@@ -1,35 +1,13 @@
 import json
+import random
+import subprocess
 
 import fakes
 import pytest
+from trees import GLOG, PUBLIC, findings
 
 from cudnn_matrix.checks.hygiene import check_hygiene
 from cudnn_matrix.config import Project
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.sdk import conda
-from cudnn_matrix.sdk.store import Store
-
-GLOG = "#include <glog/logging.h>\n"
-PUBLIC = {"ci/matrix.toml": 'format = 1\n[hygiene]\npublic = ["include"]\n'}
-
-
-def findings(root, files):
-    return check_hygiene(Project.at(fakes.write(root, files))).findings
-
-
-@pytest.fixture(scope="session")
-def real_headers(tmp_path_factory):
-    """The include folder of the real glog and gflags, a few hundred kilobytes from conda-forge."""
-    store = Store(tmp_path_factory.mktemp("libraries"))
-
-    def packages():
-        solved = conda.resolve(["glog", "gflags"], store.repodata)
-        return [each for each in solved if each.name in ("glog", "gflags")]
-
-    try:
-        return store.ensure("glog", None, packages) / "include"
-    except CannotRunError as error:
-        pytest.skip(f"the real glog and gflags cannot be had: {error}")
 
 
 @pytest.mark.parametrize(
@@ -40,6 +18,9 @@ def real_headers(tmp_path_factory):
         (b"// caf\xe9\n" + GLOG.encode(), 2),
         ("#define A \\\n 1\n#include \\\n <glog/logging.h>\n", 3),
         ("/* a\nb */ #include /* c */ <glog/logging.h>\n", 2),
+        ("#inc\\\nlude <glog/log\\\nging.h>\n", 1),
+        ('#define LOGGING "glog/logging.h"\n#include LOGGING\n', 2),
+        (f"#error don't\n{GLOG}", 2),
         (f"#ifdef NEVER\n{GLOG}#endif\n", 2),
         (f"#if 0\n#if A\n#endif\n#else\n{GLOG}#endif\n", 5),
         (f"auto s = \"/*\"; int n = 1'000; char c = '\"';\n{GLOG}// */\n", 2),
@@ -101,20 +82,6 @@ def test_cuda_is_refused_even_where_the_compiler_finds_it(scratch, tmp_path, mon
     assert (found.line, found.chain) == (2, ("include/a.h", "include/b.inl", f"{system}/cudnn.h"))
 
 
-def test_real_glog_behind_a_macro(scratch, real_headers, monkeypatch):
-    monkeypatch.setenv("CXX", f"c++ -DGLOG_USE_GLOG_EXPORT -isystem '{real_headers}'")
-    files = {"include/a.h": "#define LOGGING <glog/logging.h>\n#include LOGGING\n"}
-    (found,) = findings(scratch, PUBLIC | files)
-    assert found.chain == ("include/a.h", f"{real_headers}/glog/logging.h")
-
-
-def test_a_copy_of_the_real_gflags_is_blamed_on_its_users(scratch, real_headers):
-    files = {f"vendor/gflags/{p.name}": p.read_bytes() for p in real_headers.glob("gflags/*.h")}
-    assert "vendor/gflags/gflags.h" in files
-    (found,) = findings(scratch, files | {"a.h": '#include "vendor/gflags/gflags.h"\n'})
-    assert found.path == "a.h"
-
-
 def test_the_task_prints_the_chain(scratch, invoke):
     fakes.write(scratch, {"a.h": '#include "b.h"\n', "b.h": ""})
     assert "2 headers read" in invoke("hygiene", scratch).stdout
@@ -123,3 +90,106 @@ def test_the_task_prints_the_chain(scratch, invoke):
     first, _ = json.loads(invoke("hygiene", ".", "--format", "json", status=1).stdout)["findings"]
     assert (first["rule"], first["path"], first["line"]) == ("forbidden-include", "a.h", 1)
     assert first["chain"] == ["a.h", "b.h", "glog/logging.h"]
+
+
+def test_includes_that_name_no_file_are_counted(scratch):
+    text = (
+        '#include <vector>\n#include <stdio.h>\n#include "gone.h"\n#include <x/y.h>\n#include M\n'
+    )
+    assert check_hygiene(Project.at(fakes.write(scratch, {"a.h": text}))).unresolved_includes == 3
+
+
+def test_the_nearest_file_of_a_name_is_taken_and_never_for_a_standard_one(scratch):
+    files = {
+        "one/src/a.h": '#include "util/b.h"\n#include "math.h"\n',
+        "one/include/util/b.h": "",
+        "two/src/a.h": '#include "util/b.h"\n',
+        "two/include/util/b.h": GLOG,
+        "two/math.h": GLOG,
+    }
+    assert not any(each.path.startswith("one") for each in findings(scratch, files))
+    assert "two/src/a.h" in {each.path for each in findings(scratch, {})}
+
+
+def test_includes_through_two_symlink_loops_end(scratch):
+    for name in ("x", "y"):
+        (scratch / name).symlink_to(".")
+    (scratch / "self.h").symlink_to("self.h")
+    files = {"a.h": f'#include "x/a.h"\n#include "y/a.h"\n#include "self.h"\n{GLOG}'}
+    assert [each.path for each in findings(scratch, files)] == ["a.h"]
+
+
+def test_the_compiler_agrees_on_random_graphs(scratch, tmp_path):
+    chance, names = random.Random(4), [f"d{n % 3}/h{n}.h" for n in range(40)]
+    forms = ["#include <{}>", '#include "{}"', "// #include <{}>", "#if 0\n#include <{}>\n#endif"]
+    files = {}
+    for name in names:
+        targets = chance.choices([*names, "glog/logging.h"], [1] * 40 + [4], k=3)
+        files[name] = "#pragma once\n" + "".join(
+            chance.choice(forms).format(each) + f" // {name}\n" for each in targets
+        )
+    found = {each.path for each in findings(scratch, files)}
+    rules = subprocess.check_output(["c++", "-M", "-MG", "-I.", "-xc++", *names], text=True)
+    reaching = [each.split() for each in rules.replace("\\\n", "").splitlines() if "glog/" in each]
+    assert found == {words[1] for words in reaching}
+    assert 5 < len(found) < 35
+
+
+@pytest.mark.parametrize(
+    ("text", "macro", "line"),
+    [
+        ("inline void f() {\n  VLOG(3) << 1;\n}\n", "VLOG", 2),
+        ("DECLARE_bool(fast);\n", "DECLARE_bool", 1),
+        ("#define SAME(a, b) \\\n  CHECK_EQ(a, b)\n", "CHECK_EQ", 2),
+    ],
+)
+def test_a_leaked_macro(scratch, text, macro, line):
+    unrelated = {"other.h": f"#define {macro}(...)\n"}
+    (found,) = findings(scratch, {"a.h": text} | unrelated)
+    assert (found.rule, found.path, found.line, found.symbol) == (
+        "leaked-macro",
+        "a.h",
+        line,
+        macro,
+    )
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.h": '#include "b.h"\nVLOG(1);', "b.h": '#include "c.h"', "c.h": "#define VLOG(n)"},
+        {"a.h": '// VLOG(1)\nauto s = "LOG(INFO)"; MY_LOG(1);\n#if 0\nCHECK(x);\n#endif'},
+        {"a.h": "#ifdef VLOG\nVLOG(1);\n#endif\n#define EACH(CHECK) CHECK(1)"},
+        {"a.h": '#include "absl/log/check.h"\nCHECK(x);'},
+        {"a.h": "struct A { void LOG(int); void f() { LOG(1); } };"},
+        {"a.cc": "VLOG(1);"},
+    ],
+)
+def test_a_macro_that_does_not_leak(scratch, files):
+    assert findings(scratch, files) == []
+
+
+def test_a_const_cast_counts_in_code_alone(scratch):
+    text = '// const_cast<\nauto s = "const_cast<"; my_const_cast<A>(a);\nf(const_cast\n<A>(a));\n'
+    (found,) = findings(scratch, {"a.cu": text})
+    assert (found.rule, found.line) == ("const-cast", 3)
+
+
+def test_compile_commands_give_flags_and_nothing_to_run(scratch):
+    header = "#pragma once\n#include <dep.h>\nstatic_assert(LEVEL == 2);\n"
+    command = "./evil -fplugin=./evil.so @more -I../include -isystem '../a dep' -D LEVEL=2 -c a.cc"
+    database = [{"directory": str(scratch / "build"), "file": "a.cc", "command": command}]
+    files = {
+        "build/compile_commands.json": json.dumps(database),
+        "include/good.h": header,
+        "include/bad.h": "#pragma once\nstd::string name();\n",
+        "a dep/dep.h": "",
+    }
+    (found,) = findings(scratch, files)
+    assert (found.rule, found.path) == ("self-contained", "include/bad.h")
+
+
+def test_compile_commands_that_are_not(scratch, invoke):
+    fakes.write(scratch, {"db.json": '[{"file": 1}]'})
+    done = invoke("hygiene", ".", "--compile-commands", "db.json", status=2)
+    assert "cannot read db.json as compile commands" in done.stderr

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -32,6 +32,18 @@ def source_files(root: Path) -> Iterator[Path]:
 
 def read_text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def closure(
+    starts: Iterable[Source], following: Callable[[Source], Iterable[Source | None]]
+) -> set[Source]:
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        new = {each for each in following(pending.pop()) if each and each not in found}
+        found |= new
+        pending += new
+    return found
 
 
 class Tree:
@@ -75,13 +87,10 @@ class Tree:
 
     def reaching(self, targets: Iterable[Source]) -> set[Source]:
         """The targets, and the files that include one by any chain."""
-        found = set(targets)
-        pending = list(found)
-        while pending:
-            new = {includer for includer, _ in self.includers[pending.pop()]} - found
-            found |= new
-            pending += new
-        return found
+        return closure(targets, lambda source: (each for each, _ in self.includers[source]))
+
+    def reached_from(self, source: Source) -> set[Source]:
+        return closure([source], lambda each: (target for _, target in self.includes[each]))
 
     def _source(self, path: Path) -> Source:
         if path not in self.sources:

@@ -122,6 +122,8 @@ def _defects(
             f"is an incomplete {release}: its folder lacks {', '.join(missing)}. A call that needs "
             "one, even cudnnGetVersion, aborts or takes it from another install"
         )
+    elif found.failure and re.search(r"undefined symbol: \S*cudnn", found.failure):
+        yield f"has mixed sub-libraries: beside those of {release}, {found.failure}"
     elif found.failure:
         yield f"is a broken {release}: {found.failure}"
     if found.front_version:

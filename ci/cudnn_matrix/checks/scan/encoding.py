@@ -53,7 +53,9 @@ def script_code(path: Path, text: str, *, strings: bool) -> str:
 
     def blank(token: re.Match[str]) -> str:
         kept = token["text"] and (strings or not python)
-        return token[0] if kept else " " + "\n" * token[0].count("\n")
+        formatted = token["text"] and text[token.start() - 1] in "fF"
+        fields = " ".join(re.findall(r"\{[^{}]*\}", token[0])) if formatted else ""
+        return token[0] if kept else f" {fields}" + "\n" * token[0].count("\n")
 
     return (_PYTHON_HIDDEN if python else _CMAKE_COMMENT).sub(blank, text)
 

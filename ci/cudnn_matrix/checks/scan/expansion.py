@@ -30,7 +30,10 @@ class Expansion:
             elif token.isidentifier():
                 macro = None if token in active else self.definition(token, called)
                 arguments = _arguments(rest) if called else []
-                done += self._replace(macro, arguments, active) if macro else [token]
+                if macro:
+                    done += self._replace(macro, arguments, active)
+                else:
+                    done.append("0" if self.is_defined(token) is False else token)
             else:
                 done.append(token)
         return done

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from cudnn_matrix.checks.findings import Finding, skipped
-from cudnn_matrix.checks.includes import Tree
+from cudnn_matrix.checks.includes import Tree, closure
 from cudnn_matrix.checks.scan.api import Api
 from cudnn_matrix.checks.scan.expansion import MAX_TOKENS, Expansion
 from cudnn_matrix.checks.scan.expression import (
@@ -21,6 +21,7 @@ from cudnn_matrix.checks.source import Branch, Line, Macro, Source
 
 # How many conditions may wait on each other, through macros that are defined under one.
 _MAX_PENDING = 8
+_MANY_DEFINERS = 64
 
 
 @dataclass(frozen=True)
@@ -65,19 +66,15 @@ class Guards:
         """Leaves out the headers that are included only where the release rules it out."""
         around = self._tree.reaching(sources)
         roots = {each for each in around if not (each.is_header and self._tree.includers[each])}
-        excluded = self._included(roots, around, False) - self._included(roots, around, True)
-        return [source for source in sources if source not in excluded]
 
-    def _included(self, roots: set[Source], among: set[Source], live_only: bool) -> set[Source]:
-        found, pending = set(roots), list(roots)
-        while pending:
-            source = pending.pop()
+        def included(source: Source, live_only: bool) -> Iterator[Source | None]:
             for include, target in self._tree.includes[source]:
-                new = target in among and target not in found
-                if target and new and (not live_only or self.is_live(source, include.branch)):
-                    found.add(target)
-                    pending.append(target)
-        return found
+                if target in around and (not live_only or self.is_live(source, include.branch)):
+                    yield target
+
+        excluded = closure(roots, lambda each: included(each, False))
+        excluded -= closure(roots, lambda each: included(each, True))
+        return [source for source in sources if source not in excluded]
 
     def _state(self, source: Source, branch: Branch | None) -> _State:
         unknown, current = [], branch
@@ -149,12 +146,19 @@ class Guards:
     ) -> Iterator[tuple[Macro, _State, bool]]:
         """Those in the user's includes and then its own, or else those of any header."""
         everywhere = self._macros.get(name, {})
-        headers = [each for each in everywhere if each is not user and each.is_header]
-        visible = [(s, m) for s in headers if user in self._includers(s) for m in everywhere[s]]
-        # The order of includes is not followed, so no header's word is the last.
-        alone = len({source for source, _ in visible}) == 1
+        # Where many files define a name, it is quicker to look at what this one includes.
+        common = len(everywhere) > _MANY_DEFINERS
+        near = (
+            [s for s in self._tree.reached_from(user) if s in everywhere] if common else everywhere
+        )
+        headers = [each for each in near if each is not user and each.is_header]
+        visible = [
+            (s, m) for s in headers if common or user in self._includers(s) for m in everywhere[s]
+        ]
+        # The order of includes is not followed, so headers that differ settle nothing.
+        agreed = 1 in (len({s for s, _ in visible}), len({m.body for _, m in visible}))
         for source, macro in visible:
-            yield macro, self._state(source, macro.branch), alone
+            yield macro, self._state(source, macro.branch), agreed
         own = [macro for macro in everywhere.get(user, []) if macro.line < line]
         for macro in own:
             yield macro, self._state(user, macro.branch), True
