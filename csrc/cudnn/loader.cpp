@@ -44,8 +44,9 @@ fs::path part_file(const fs::path& folder, const Part& part, int major) {
   return folder / text("libcudnn_", part.name, ".so.", major);
 }
 
+/// Binds every symbol now: one that was found missing later would end the process.
 Handle open_file(const fs::path& file) {
-  Handle handle(dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL));
+  Handle handle(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL));
   if (!handle) throw Unsupported(text("cannot open ", file.string(), ": ", dlerror()));
   return handle;
 }
@@ -99,11 +100,14 @@ std::vector<Handle> open_parts(const fs::path& folder, Release release) {
   std::vector<Handle> handles;
   for (const Part& part : parts_of(release.major)) {
     const fs::path file = part_file(folder, part, release.major);
-    handles.push_back(open_file(file));
-    if (part.version_check && call<int>(handles.back(), part.version_check, file) != 0) {
-      throw Unsupported(text(folder.string(),
-                             " mixes releases of cuDNN: ", file.filename().string(), " is not of ",
-                             release, " like the rest; install it again"));
+    try {
+      handles.push_back(open_file(file));
+      if (part.version_check && call<int>(handles.back(), part.version_check, file) != 0) {
+        throw Unsupported(text(file.filename().string(), " is of another release"));
+      }
+    } catch (const Unsupported& cause) {
+      throw Unsupported(text("cuDNN ", release, " in ", folder.string(),
+                             " cannot be opened whole: ", cause.what()));
     }
   }
   // Later releases add parts, which the front would take from LD_LIBRARY_PATH if they were not
@@ -113,7 +117,7 @@ std::vector<Handle> open_parts(const fs::path& folder, Release release) {
     const fs::path& file = entry.path();
     if (file.filename().string().rfind("libcudnn_", 0) == 0 && file.extension() == ending &&
         file.stem().extension() == ".so") {
-      handles.emplace_back(dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL));
+      handles.emplace_back(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL));
     }
   }
   return handles;
