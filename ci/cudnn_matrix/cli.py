@@ -1,14 +1,17 @@
 """The command line: Invoke's, with this tool's exit statuses and stricter parsing."""
 
+import signal
 import sys
 import traceback
 from importlib.metadata import version
+from itertools import pairwise
 
 from invoke.exceptions import Exit, ParseError
 from invoke.program import Program
 
 from cudnn_matrix.errors import CannotRunError, MatrixError, did_you_mean
 from cudnn_matrix.tasks import collection
+from cudnn_matrix.watch import stopping
 
 
 def mend(program: Program) -> None:
@@ -20,6 +23,8 @@ def mend(program: Program) -> None:
         if words and {"-h", "--help"} & set(words[1:]):
             program.core.unparsed = []
             program.args.help.value = words[0]
+        elif words[:1] == ["report"]:
+            program.core.unparsed = _flag_folders(words)
         try:
             parse_tasks()
             _require_values(program)
@@ -29,8 +34,12 @@ def mend(program: Program) -> None:
             raise Exit(f"cudnn-matrix: {error}{hint}", CannotRunError.status) from error
 
     def execute_with_status() -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, _interrupt)
         try:
             execute()
+        except Exit:
+            raise
         except MatrixError as error:
             raise Exit(f"cudnn-matrix: {error}", error.status) from error
         except OSError as error:
@@ -43,6 +52,19 @@ def mend(program: Program) -> None:
 
     program.parse_tasks = parse_strictly  # type: ignore[method-assign]
     program.execute = execute_with_status  # type: ignore[method-assign]
+
+
+def _interrupt(*_: object) -> None:
+    stopping.set()
+    raise KeyboardInterrupt
+
+
+def _flag_folders(words: list[str]) -> list[str]:
+    """Invoke has no way to take any number of positional arguments."""
+    return words[:1] + [
+        word if word[:1] == "-" or (before[:2] == "--" and "=" not in before) else f"--dir={word}"
+        for before, word in pairwise(words)
+    ]
 
 
 def _require_values(program: Program) -> None:

@@ -15,9 +15,11 @@ from cudnn_matrix.table import Table
 FORMAT = 1
 CONFIG = Path("ci/matrix.toml")
 CPU = "cpu"
+MAX_RUNS = 100_000
 
 Name = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9_.-]*$")]
 Arguments = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
 
 class LaneTable(Table, frozen=True):
@@ -36,6 +38,43 @@ class TestTable(Table, frozen=True):
     paths: Arguments = ("tests",)
     requires: tuple[str, ...] = ("pytest",)
     gpu_requires: tuple[str, ...] = ()
+    timeout: Positive = 1800
+
+
+class WorkloadTable(Table, frozen=True):
+    run: Arguments
+    pattern: str | None = None
+    higher_is_better: bool = False
+
+    def __post_init__(self) -> None:
+        if self.pattern is not None and not compiled(self.pattern).groups:
+            raise ValueError(f"the pattern '{self.pattern}' needs a group around the number")
+        if self.higher_is_better and self.pattern is None:
+            raise ValueError("higher-is-better needs a pattern")
+
+
+class ReleaseTable(Table, frozen=True):
+    require_gpu: bool = False
+    test_arguments: tuple[str, ...] = ()
+    test_variables: dict[str, str] = msgspec.field(default_factory=dict)
+    probe: Arguments | None = None
+    refusal: str | None = None
+    flake_marker: str | None = None
+    flake_runs: Annotated[int, msgspec.Meta(ge=1, le=MAX_RUNS)] = 20
+    trace_variable: str | None = None
+    threshold: Positive = 10
+    budget: Positive = 600
+    workloads: dict[Name, WorkloadTable] = msgspec.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        compiled(self.refusal or "")
+
+
+def compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern, re.M)
+    except re.error as error:
+        raise ValueError(f"'{pattern}' is no regular expression: {error}") from error
 
 
 class SessionTable(Table, frozen=True):
@@ -58,6 +97,7 @@ class Matrix(Table, frozen=True):
     lanes: dict[Name, LaneTable] = msgspec.field(default_factory=dict)
     build: BuildTable = BuildTable()
     test: TestTable = TestTable()
+    release: ReleaseTable = msgspec.field(default_factory=ReleaseTable)
     hygiene: HygieneTable = HygieneTable()
     sessions: dict[Name, SessionTable] = msgspec.field(default_factory=dict)
 

@@ -52,6 +52,18 @@ def run(
     return done.stdout or ""
 
 
+def logged(command: Command, log: Path, *, env: Env, cwd: Path) -> int:
+    """Runs a command with all its output appended to `log`, and returns its exit status."""
+    with log.open("ab") as file:
+        return subprocess.call(
+            command, env={**os.environ, **env}, cwd=cwd, stdout=file, stderr=subprocess.STDOUT
+        )
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 def prepended(variable: str, folders: Iterable[Path]) -> dict[str, str]:
     """The setting that puts `folders` first in a search path such as PATH."""
     entries = [*map(str, folders), *os.environ.get(variable, "").split(os.pathsep)]

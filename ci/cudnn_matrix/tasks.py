@@ -11,6 +11,7 @@ from cudnn_matrix import check_tasks
 from cudnn_matrix.config import CONFIG, Project
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.release import tasks as release_tasks
 from cudnn_matrix.report import render
 from cudnn_matrix.sdk.lock import LOCK, update_lock
 from cudnn_matrix.sdk.model import dotted
@@ -67,4 +68,6 @@ def lock(_: Context) -> None:
     print(f"{LOCK} pins {', '.join(pins)}")
 
 
-collection = Collection(*check_tasks.TASKS, Collection("sdk", list_releases, fetch, prune, lock))
+collection = Collection(
+    *release_tasks.TASKS, *check_tasks.TASKS, Collection("sdk", list_releases, fetch, prune, lock)
+)

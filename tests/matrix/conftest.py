@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -49,6 +50,27 @@ def sample(scratch):
     shutil.copy(ROOT / "noxfile.py", scratch)
     fakes.write(scratch, {"cmake/FindCUDNN.cmake": (ROOT / "cmake/FindCUDNN.cmake").read_text()})
     return scratch
+
+
+@pytest.fixture
+def nvcc(tmp_path, monkeypatch):
+    path = fakes.write(tmp_path / "cuda", {"bin/nvcc": fakes.NVCC}) / "bin/nvcc"
+    monkeypatch.setenv("CUDACXX", str(path))
+    return path
+
+
+@pytest.fixture
+def sides(tmp_path):
+    """The flags for two stand-in cuDNNs, 9.1.0 and 9.2.0."""
+    for name, version in (("old sdk", "9.1.0"), ("new sdk", "9.2.0")):
+        fakes.write(tmp_path / name, fakes.cudnn(version))
+    return ["--cudnn", "../old sdk", "--cudnn", "../new sdk"]
+
+
+@pytest.fixture
+def stored(scratch):
+    """Reads the results that a task left."""
+    return lambda task: json.loads((scratch / "build/results" / task / "results.json").read_text())
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
 """Small stand-ins for NVIDIA's files: enough for the tool to find, version and open them."""
 
 import subprocess
+import sys
 import tempfile
+import textwrap
+import time
 from functools import cache
 from pathlib import Path
 
@@ -60,6 +63,28 @@ def cudnn(version, prefix="", needs=None):
         f"{prefix}include/cudnn_version.h": macros(version),
         f"{prefix}lib/libcudnn.so.{version[0]}": library(version, needs),
     }
+
+
+def program(source):
+    """A command that opens cuDNN 9 and runs `source`, which knows the `minor` and the `seed`."""
+    opening = """import ctypes, os, random, sys
+cudnn, part = ctypes.CDLL("libcudnn.so.9"), ctypes.c_int()
+cudnn.cudnnGetProperty(1, ctypes.byref(part))
+minor, seed = part.value, int(os.environ.get("CUDNN_MATRIX_SEED", 0))
+"""
+    return ["--", sys.executable, "-S", "-c", opening + textwrap.dedent(source)]
+
+
+def wait_for(path, process):
+    while not path.exists():
+        assert process.poll() is None, f"it ended before it wrote {path}"
+        time.sleep(0.05)
+
+
+def is_alive(pid):
+    """A zombie that nobody reaps, as in a container, is dead."""
+    stat = Path(f"/proc/{pid}/stat")
+    return stat.exists() and stat.read_text().rpartition(")")[2].split()[0] != "Z"
 
 
 def driver(architecture):

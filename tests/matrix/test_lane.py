@@ -15,13 +15,6 @@ from cudnn_matrix.sdk.toolchain import Toolchain
 
 
 @pytest.fixture
-def nvcc(tmp_path, monkeypatch):
-    path = fakes.write(tmp_path / "cuda", {"bin/nvcc": fakes.NVCC}) / "bin/nvcc"
-    monkeypatch.setenv("CUDACXX", str(path))
-    return path
-
-
-@pytest.fixture
 def nox(sample, registry, nvcc):
     def session(name, *arguments, passes=True):
         command = [sys.executable, "-m", "nox", "--no-venv", "-s", name, "--", *arguments]

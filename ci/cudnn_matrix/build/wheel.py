@@ -14,7 +14,7 @@ from cudnn_matrix.build.environment import Environments
 from cudnn_matrix.config import Project, read_toml
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import CannotRunError, ProjectError
-from cudnn_matrix.process import attempt, prepended, tools_folder
+from cudnn_matrix.process import attempt, logged, prepended, tools_folder
 from cudnn_matrix.sdk.provider import Sdk, machine_ccache
 from cudnn_matrix.sdk.store import Store
 from cudnn_matrix.sdk.toolchain import host_compiler
@@ -43,7 +43,11 @@ class Packaging:
 
 
 def build_wheel(
-    environments: Environments, sdk: Sdk | None, architectures: Sequence[str], folder: Path
+    environments: Environments,
+    sdk: Sdk | None,
+    architectures: Sequence[str],
+    folder: Path,
+    log: Path | None = None,
 ) -> Path:
     """Builds in `folder`/cmake, with CUDA if there is an `sdk`, and returns the wheel."""
     project = environments.project
@@ -76,7 +80,10 @@ def build_wheel(
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
     ) -> None:
         env = {**variables, **(extra_environ or {})}
-        if attempt(cmd, cwd=project.root, env=env, capture=False).returncode:
+        if log:
+            if logged(cmd, log, cwd=project.root, env=env):
+                raise ProjectError("the build failed")
+        elif attempt(cmd, cwd=project.root, env=env, capture=False).returncode:
             raise ProjectError("the build failed; the cause is above")
 
     say("compiling, and packing the wheel")

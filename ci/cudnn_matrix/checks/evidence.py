@@ -6,7 +6,7 @@ from enum import IntEnum
 from pathlib import Path
 from xml.etree import ElementTree
 
-from cudnn_matrix.errors import ProjectError
+from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.sdk.cudnn import Cudnn
 from cudnn_matrix.sdk.model import dotted
 
@@ -30,13 +30,9 @@ class Outcomes:
 
     @classmethod
     def read(cls, junit: Path) -> "Outcomes":
-        try:
-            cases = ElementTree.parse(junit).iter("testcase")
-        except (OSError, ElementTree.ParseError) as error:
-            raise ProjectError("the tests ended without a report; the cause is above") from error
         outcomes = cls()
-        for case in cases:
-            if case.find("failure") is not None or case.find("error") is not None:
+        for case in _cases(junit):
+            if _failed(case):
                 outcomes.failed += 1
             elif (skip := case.find("skipped")) is not None:
                 outcomes.skipped[_skip_reason(skip)] += 1
@@ -56,6 +52,30 @@ class Outcomes:
         """The releases other than `cudnn` that the tests loaded or ran on."""
         seen = self.properties["cudnn_loaded"] | self.properties["cudnn_executed"]
         return sorted(seen - {dotted(cudnn.version)})
+
+
+def failures_by_test(junit: Path) -> dict[str, bool]:
+    """Whether each test that ran failed."""
+    failed: dict[str, bool] = {}
+    for case in _cases(junit):
+        if _failed(case) or (case.find("skipped") is None and case.get("status") != "notrun"):
+            name = "::".join(filter(None, (case.get("classname"), case.get("name"))))
+            failed[name] = failed.get(name, False) or _failed(case)
+    return failed
+
+
+def _cases(junit: Path) -> list[ElementTree.Element]:
+    try:
+        root = ElementTree.parse(junit).getroot()
+    except (OSError, ElementTree.ParseError) as error:
+        raise CannotRunError(f"cannot read {junit.name} as JUnit XML: {error}") from error
+    if root.tag not in ("testsuite", "testsuites"):
+        raise CannotRunError(f"{junit.name} is not JUnit XML: it begins with <{root.tag}>")
+    return list(root.iter("testcase"))
+
+
+def _failed(case: ElementTree.Element) -> bool:
+    return case.find("failure") is not None or case.find("error") is not None
 
 
 def _skip_reason(skip: ElementTree.Element) -> str:

@@ -8,10 +8,10 @@ from pathlib import Path
 from cudnn_matrix.build.lane import Lane
 from cudnn_matrix.checks.evidence import Evidence, Outcomes
 from cudnn_matrix.config import Project
-from cudnn_matrix.console import say
-from cudnn_matrix.process import attempt
+from cudnn_matrix.errors import ProjectError
 from cudnn_matrix.sdk.model import dotted
 from cudnn_matrix.sdk.provider import Sdk
+from cudnn_matrix.watch import watch
 
 
 @dataclass(frozen=True)
@@ -20,29 +20,37 @@ class LaneResult:
     outcomes: Outcomes
     # Why the lane failed; none if it passed.
     faults: list[str]
+    mapped: frozenset[Path]
 
 
-def run_tests(project: Project, lane: Lane, arguments: Sequence[str]) -> LaneResult:
-    """Runs pytest from an empty folder, so that nothing is imported from the source tree."""
-    junit = lane.folder / "junit.xml"
-    junit.unlink(missing_ok=True)
-    # A path among the arguments stands in for the project's own, as with plain pytest.
+def pytest_command(project: Project, lane: Lane, arguments: Sequence[str]) -> list[str]:
+    """A path among the arguments stands in for the project's own, as with plain pytest."""
     chosen = [each for each in arguments if _names_tests(project, each)]
-    paths = [project.root / each for each in chosen or project.matrix.test.paths]
-    options = [
-        f"--junitxml={junit}",
-        "--override-ini=junit_family=xunit1",  # xunit2 has no properties on a test case
+    return [
+        *(str(lane.environment.python), "-m", "pytest"),
+        *(str(project.root / each) for each in chosen or project.matrix.test.paths),
         f"--override-ini=cache_dir={lane.folder / 'pytest-cache'}",
         *(each for each in arguments if each not in chosen),
     ]
-    say("running the tests")
+
+
+def run_tests(
+    project: Project, lane: Lane, arguments: Sequence[str], log: Path | None, timeout: float
+) -> LaneResult:
+    """Runs pytest from an empty folder, so that nothing is imported from the source tree."""
+    junit = lane.folder / "junit.xml"
+    junit.unlink(missing_ok=True)
+    # xunit2 has no properties on a test case.
+    options = [f"--junitxml={junit}", "--override-ini=junit_family=xunit1", *arguments]
+    command = pytest_command(project, lane, options)
     with tempfile.TemporaryDirectory() as outside:
-        pytest: list[str | Path] = [lane.environment.python, "-m", "pytest", *paths, *options]
-        status = attempt(
-            pytest, env=lane.environment.variables, cwd=Path(outside), capture=False
-        ).returncode
+        ending = watch(command, lane.environment.variables, Path(outside), timeout, log)
+    if ending.status is None:
+        raise ProjectError(f"pytest {ending}")
+    if not junit.exists():
+        raise ProjectError(f"the tests ended without a report: pytest {ending}")
     outcomes = Outcomes.read(junit)
-    return LaneResult(lane, outcomes, judge(outcomes, status, lane.sdk))
+    return LaneResult(lane, outcomes, judge(outcomes, ending.status, lane.sdk), ending.mapped)
 
 
 def _names_tests(project: Project, argument: str) -> bool:
@@ -61,7 +69,7 @@ def judge(outcomes: Outcomes, status: int, sdk: Sdk | None) -> list[str]:
         faults.append(f"pytest exited with {status}")
     if sdk is None:
         return faults
-    needed = Evidence.EXECUTED if sdk.can_execute else Evidence.LOADED
+    needed = Evidence.EXECUTED if sdk.runtime.can_execute else Evidence.LOADED
     reached = outcomes.evidence(sdk.cudnn)
     if strangers := outcomes.strangers(sdk.cudnn):
         ours = dotted(sdk.cudnn.version)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cudnn_matrix.build.environment import Environment, Environments
-from cudnn_matrix.build.lane import Lane, built_lane
+from cudnn_matrix.build.lane import Lane, built_lane, testing_environment
 from cudnn_matrix.build.wheel import Packaging
-from cudnn_matrix.checks.hygiene import check_hygiene, require_clean
+from cudnn_matrix.checks.hygiene import check_built, check_hygiene, require_clean
 from cudnn_matrix.checks.includes import source_files
 from cudnn_matrix.checks.testing import run_tests
 from cudnn_matrix.config import CPU, Project, SessionTable
@@ -43,13 +43,12 @@ def run_lane(project: Project, spec: str, request: Request) -> None:
     environments = Environments(project, request.isolated)
     sdk = _sdk(project, spec, request, python=None)
     run_hygiene(project)
-    settings = project.matrix.test
-    name, requires = "test", [*Packaging.of(project).dependencies, *settings.requires]
-    if sdk and sdk.gpu:
-        cuda = str(sdk.toolchain.version[0])
-        name += f"-cuda{cuda}"
-        requires += [each.replace("{cuda}", cuda) for each in settings.gpu_requires]
-    with built_lane(environments, sdk, request.arch, environments.shared(name, requires)) as lane:
+    with built_lane(
+        environments, sdk, request.arch, testing_environment(environments, sdk)
+    ) as lane:
+        if (built := check_built(project, lane.wheel)).findings:
+            print(findings.hygiene(built))
+            require_clean(built)
         _test(project, lane, request.arguments)
 
 
@@ -82,7 +81,8 @@ def _sdk(project: Project, spec: str, request: Request, python: Path | None) -> 
 
 
 def _test(project: Project, lane: Lane, arguments: Sequence[str]) -> None:
-    result = run_tests(project, lane, arguments)
+    say("running the tests")
+    result = run_tests(project, lane, arguments, None, project.matrix.test.timeout)
     print(render.summary(result), flush=True)
     if result.faults:
         raise ProjectError("; ".join(result.faults))

@@ -7,7 +7,7 @@ from cudnn_matrix.sdk.model import Package, Release, dotted
 from cudnn_matrix.sdk.store import Manifest
 
 
-def _columns(rows: Sequence[Sequence[str]]) -> str:
+def columns(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -31,7 +31,7 @@ def releases(
                 f"{manifest.size / 1e6:.0f} MB" if manifest else "",
             )
         )
-    return _columns(rows)
+    return columns(rows)
 
 
 def summary(result: LaneResult) -> str:
@@ -59,4 +59,4 @@ def summary(result: LaneResult) -> str:
         *(("fault", fault) for fault in result.faults),
     ]
     title = f"Lane {lane.folder.name}: {'FAILED' if result.faults else 'passed'}"
-    return f"\n{title}\n{_columns([('', *row) for row in rows])}\n"
+    return f"\n{title}\n{columns([('', *row) for row in rows])}\n"

@@ -23,6 +23,21 @@ _FIRST_CUDA_WITH_RUNTIME = 11
 
 
 @dataclass(frozen=True)
+class Runtime:
+    """All that a command runs with."""
+
+    name: str
+    cudnn: Cudnn
+    lib_dirs: tuple[Path, ...]
+    gpu: Gpu | None
+    gpu_refusal: str | None
+
+    @property
+    def can_execute(self) -> bool:
+        return self.gpu is not None and self.gpu_refusal is None
+
+
+@dataclass(frozen=True)
 class Sdk:
     """All that a lane builds and runs with."""
 
@@ -39,8 +54,8 @@ class Sdk:
         return self.gpu.refusal(self.cudnn.version, self.toolchain.version[0]) if self.gpu else None
 
     @property
-    def can_execute(self) -> bool:
-        return self.gpu is not None and self.gpu_refusal is None
+    def runtime(self) -> Runtime:
+        return Runtime(self.name, self.cudnn, self.lib_dirs, self.gpu, self.gpu_refusal)
 
 
 def machine_ccache() -> Path | None:
@@ -80,21 +95,41 @@ class Provider:
 
         With `own_tools`, a cuDNN from outside the store takes the machine's nvcc, whatever it is.
         """
+        name, source = self.identify(spec, python)
+        if isinstance(source, Release):
+            return self._with_store_tools(name, self._unpacked(source), source.cuda)
+        return self._from_machine(name, source, own_tools)
+
+    def runtime(self, spec: str) -> Runtime:
+        """Fetches only what running on `spec` needs: no toolchain."""
+        name, source = self.identify(spec)
+        if isinstance(source, Release):
+            found, cuda = self._unpacked(source), source.cuda
+            lib_dirs = self._lib_dirs(found, cuda)
+        else:
+            found, cuda = source, source.cuda_major() or 0
+            lib_dirs = [found.lib_dir, *found.sibling_lib_dirs()]
+        gpu = find_gpu()
+        refusal = gpu.refusal(found.version, cuda) if gpu else None
+        return Runtime(name, found, tuple(lib_dirs), gpu, refusal)
+
+    def identify(self, spec: str, python: Path | None = None) -> tuple[str, Release | Cudnn]:
+        """The name of a SPEC's lane, and what it stands for. Fetches nothing."""
         if spec in self.lanes:
             if self.lanes[spec].entry not in self.pins:
                 raise CannotRunError(f"lane {spec} is not in {LOCK}: run `invoke sdk.lock`")
-            return self._from_store(spec, self.lanes[spec])
+            return spec, self.lanes[spec]
         if spec == "system":
-            return self._from_machine(spec, cudnn.in_system(), own_tools)
+            return spec, cudnn.in_system()
         if spec == "pip":
-            return self._from_machine(spec, cudnn.in_python(python), own_tools)
+            return spec, cudnn.in_python(python)
         if version := parse_version(spec):
             release = self.release(version)
             lanes = (name for name, pinned in self.lanes.items() if pinned == release)
-            return self._from_store(next(lanes, release.entry), release)
+            return next(lanes, release.entry), release
         if spec and (folder := Path(spec).expanduser().resolve()).is_dir():
             name = f"folder-{hashlib.sha256(bytes(folder)).hexdigest()[:8]}"
-            return self._from_machine(name, cudnn.in_folder(folder), own_tools)
+            return name, cudnn.in_folder(folder)
         names = [*self.lanes, "system", "pip"]
         raise CannotRunError(
             f"'{spec}' is not a version such as 9.10.2, a folder, or one of {', '.join(names)}."
@@ -119,10 +154,8 @@ class Provider:
     def _entry(self, entry: str) -> Path:
         return self.store.ensure(entry, self.pins.get(entry), lambda: self.catalog.packages(entry))
 
-    def _from_store(self, name: str, release: Release) -> Sdk:
-        return self._with_store_tools(
-            name, cudnn.in_folder(self._entry(release.entry)), release.cuda
-        )
+    def _unpacked(self, release: Release) -> Cudnn:
+        return cudnn.in_folder(self._entry(release.entry))
 
     def _from_machine(self, name: str, found: Cudnn, own_tools: bool) -> Sdk:
         cuda = found.cuda_major()
@@ -134,6 +167,11 @@ class Provider:
 
     def _with_store_tools(self, name: str, found: Cudnn, cuda: int) -> Sdk:
         toolchain = Toolchain.of(self._entry(toolchain_entry(cuda)) / "bin" / "nvcc")
+        lib_dirs = (*self._lib_dirs(found, cuda), toolchain.target_dir / "lib")
+        ccache = self._entry(CCACHE) / "bin" / "ccache"
+        return Sdk(name, found, toolchain, ccache, lib_dirs, find_gpu())
+
+    def _lib_dirs(self, found: Cudnn, cuda: int) -> list[Path]:
         gpu = find_gpu()
         lib_dirs = [found.lib_dir, *found.sibling_lib_dirs()]
         # cuBLAS is half a gigabyte: fetch it only for a GPU, or a cuDNN that links to it.
@@ -142,9 +180,7 @@ class Provider:
             runtimes = [runtime_entry(cuda)]
         for folder in map(self._entry, runtimes):
             lib_dirs += [*folder.glob("targets/*/lib"), *folder.glob("nvidia/*/lib")]
-        lib_dirs.append(toolchain.target_dir / "lib")
-        ccache = self._entry(CCACHE) / "bin" / "ccache"
-        return Sdk(name, found, toolchain, ccache, tuple(lib_dirs), gpu)
+        return lib_dirs
 
 
 def _suits(toolchain: Toolchain, cuda: int | None) -> bool:

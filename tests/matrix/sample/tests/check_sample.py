@@ -7,6 +7,7 @@ import pytest
 import sample
 
 
+@pytest.mark.flake
 def test_build_is_the_lanes():
     built = ctypes.CDLL(f"{sample.__path__[0]}/libsample.so").built_major()
     assert built == int(os.environ.get("CUDNN_MATRIX_CUDNN_VERSION", "0").split(".")[0])

@@ -1,0 +1,172 @@
+"""Finds the first bad release between a good and a bad one."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from cudnn_matrix.console import say
+from cudnn_matrix.errors import CannotRunError, ProjectError
+from cudnn_matrix.release import statistics
+from cudnn_matrix.release.bench import Bench
+from cudnn_matrix.release.flakes import Trials, run_trials
+from cudnn_matrix.release.results import (
+    Bisection,
+    LaneRecord,
+    Probe,
+    Results,
+    Status,
+    Step,
+    Verdict,
+)
+from cudnn_matrix.release.speed import Plan, compare_speed
+from cudnn_matrix.release.subject import LOG_TAIL, NoSampleError, Subject
+from cudnn_matrix.sdk.model import Version, best_match, dotted
+from cudnn_matrix.sdk.provider import Provider
+
+# As for `git bisect run`.
+CANNOT_TEST = 125
+
+
+class Criterion(Protocol):
+    def __call__(self, subject: Subject, end: str | None) -> Probe:
+        """Called for the end "good", the end "bad", then others. May raise NoSampleError."""
+
+
+@dataclass
+class Fails:
+    command: Sequence[str]
+
+    def __call__(self, subject: Subject, end: str | None) -> Probe:
+        with subject.sample(self.command, Path.cwd(), {}) as run:
+            detail, log = f"the command {run.ending}", run.output[-LOG_TAIL:]
+        if run.ending.status == CANNOT_TEST:
+            raise NoSampleError(Status.SKIPPED, detail, log)
+        return (
+            Probe("", "good", detail) if run.ending.status == 0 else Probe("", "bad", detail, log)
+        )
+
+
+@dataclass
+class FailsOften:
+    trials: Trials
+    _ends: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    def __call__(self, subject: Subject, end: str | None) -> Probe:
+        run_trials(self.trials, [subject], replaying=False)
+        _raise_steps(subject.record)
+        tallies = subject.record.tallies.values()
+        seen = len({s for each in tallies for s in each.failing_seeds}), len(self.trials.seeds)
+        detail, log = "{} of {} runs failed".format(*seen), max(each.log for each in tallies)
+        if end:
+            self._ends[end] = seen
+            is_bad = statistics.fails_more(seen, self._ends["good"]) <= statistics.FALSE_ALARMS
+        else:
+            odds = statistics.odds_of_bad(seen, self._ends["good"], self._ends["bad"])
+            if abs(odds) < -math.log(statistics.FALSE_ALARMS):
+                raise NoSampleError(Status.INCONCLUSIVE, f"{detail}, which fits either end", log)
+            is_bad = odds > 0
+        return Probe("", "bad" if is_bad else "good", detail, log)
+
+
+@dataclass
+class IsSlower:
+    plan: Plan
+    results: Results
+    _good: Subject | None = None
+
+    def __call__(self, subject: Subject, end: str | None) -> Probe:
+        if self._good is None:
+            self._good = subject
+            return Probe("", "good", "the baseline")
+        comparisons = compare_speed(self.plan, self._good, [subject])
+        _raise_steps(self._good.record)
+        _raise_steps(subject.record)
+        self.results.comparisons += comparisons
+        ratios = comparisons[0].ratios
+        for verdict in (Verdict.SLOWER, Verdict.INCONCLUSIVE, None):
+            if matching := [each for each in ratios if verdict in (each.verdict, None)]:
+                break
+        worst = max(matching, key=lambda each: each.ratio)
+        detail = f"{worst.name}: {worst.verdict}, at {worst.ratio:.2f} times the time"
+        if verdict is Verdict.INCONCLUSIVE:
+            raise NoSampleError(Status.INCONCLUSIVE, detail)
+        return Probe("", "bad" if verdict else "good", detail)
+
+
+def _raise_steps(record: LaneRecord) -> None:
+    """Takes them from the lane, since a release that is stepped over does not fail the search."""
+    steps, record.steps = record.steps, []
+    for step in (each for each in steps if each.status is not Status.SKIPPED):
+        raise NoSampleError(step.status, step.detail, step.log)
+
+
+def narrow(count: int, finding_of: Callable[[int], str]) -> range:
+    """Among `count` releases from a good to a bad one, those that may be the first bad one."""
+    good, bad = 0, count - 1
+    passed_over = set()
+    while untried := [each for each in range(good + 1, bad) if each not in passed_over]:
+        middle = untried[len(untried) // 2]
+        match finding_of(middle):
+            case "good":
+                good = middle
+            case "bad":
+                bad = middle
+            case _:
+                passed_over.add(middle)
+    return range(good + 1, bad + 1)
+
+
+def bisect(bench: Bench, good: str, bad: str, criterion: Criterion, results: Results) -> None:
+    provider = Provider(bench.project)
+    first, last = (provider.identify(each)[1].version for each in (good, bad))
+    if first[:3] == last[:3]:
+        raise CannotRunError(f"--good and --bad are both cuDNN {dotted(first[:3])}")
+    versions = [first, *_between(provider, first, last, results), last]
+    names = [dotted(each[:3]) for each in versions]
+    specs = [good, *map(dotted, versions[1:-1]), bad]
+    results.bisection = outcome = Bisection([], "", [])
+    refusal_is_bad = False
+
+    def finding_of(index: int, end: str | None = None) -> str:
+        nonlocal refusal_is_bad
+        try:
+            subject = bench.subject(specs[index], names[index])
+            results.lanes.append(subject.record)
+            probe = criterion(subject, end)
+        except NoSampleError as error:
+            # If the bad end is refused, that refusal is what is sought.
+            refused = error.status is Status.INCOMPATIBLE
+            refusal_is_bad |= refused and end == "bad"
+            is_bad = refused and refusal_is_bad
+            probe = Probe("", "bad" if is_bad else "stepped over", str(error), error.log)
+        except (CannotRunError, ProjectError) as error:
+            probe = Probe("", "stepped over", str(error).partition("\n")[0], str(error))
+        probe.cudnn = names[index]
+        outcome.probes.append(probe)
+        say(f"cuDNN {probe.cudnn}: {probe.finding}: {probe.detail}")
+        return probe.finding
+
+    for index, end in ((0, "good"), (-1, "bad")):
+        if finding_of(index, end) != end:
+            probe = outcome.probes[-1]
+            detail = f"cuDNN {probe.cudnn} was not found {end}: {probe.detail}"
+            results.steps.append(Step(f"--{end}", Status.ERROR, detail))
+            return
+    suspects = narrow(len(versions), finding_of)
+    outcome.last_good, outcome.suspects = names[suspects[0] - 1], [names[i] for i in suspects]
+
+
+def _between(provider: Provider, first: Version, last: Version, results: Results) -> list[Version]:
+    """One build of each release strictly between the two, in order from `first`."""
+    offer = provider.catalog.offer()
+    for problem in offer.problems:
+        cause = problem.partition("\n")[0]
+        results.steps.append(Step("releases", Status.INCONCLUSIVE, f"some may be missing: {cause}"))
+    known = [*offer.releases, *provider.stored()]
+    low, high = sorted((first[:3], last[:3]))
+    inner = sorted(
+        {r.version[:3] for r in known if low < r.version[:3] < high}, reverse=first > last
+    )
+    return [release.version for each in inner if (release := best_match(each, known))]

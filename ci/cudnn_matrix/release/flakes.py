@@ -1,0 +1,155 @@
+"""Repeats a command with recorded seeds, and tells whether lanes fail at different rates."""
+
+import os
+import secrets
+import shlex
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import permutations
+from pathlib import Path
+
+from cudnn_matrix.checks.evidence import failures_by_test
+from cudnn_matrix.console import Progress
+from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.release import statistics
+from cudnn_matrix.release.results import Flake, LaneRecord, Rate, Status, Tally
+from cudnn_matrix.release.subject import LOG_TAIL, NoSampleError, Subject, written
+
+STEP = "trials"
+# Stands for the tests when there is no JUnit XML, or when it does not account for a failure.
+WHOLE = "the command"
+REPLAYED_SEEDS = 2
+REPLAYS = 5
+MAX_REPLAYED_SEEDS = 6
+
+
+@dataclass(frozen=True)
+class Trials:
+    command: Sequence[str]
+    seeds: range
+    jobs: int = 1
+    # None is an empty folder.
+    cwd: Path | None = None
+    # A JUnit file that the command writes.
+    junit: Path | None = None
+
+
+def seeds_from(first: int | None, runs: int) -> range:
+    # Below 2**31, which every generator takes.
+    first = secrets.randbelow(2**30) if first is None else first
+    return range(first, first + runs)
+
+
+def run_trials(trials: Trials, subjects: Sequence[Subject], replaying: bool = True) -> None:
+    """Fills in each subject's record. All get the same seeds, and take turns."""
+    progress = Progress(", ".join(each.record.name for each in subjects), "trials")
+    stopped: dict[str, NoSampleError] = {}
+
+    def attempt(job: tuple[Subject, int]) -> tuple[dict[str, bool], str]:
+        subject, seed = job
+        try:
+            return ({}, "") if subject.record.name in stopped else _trial(trials, subject, seed)
+        except NoSampleError as error:
+            stopped.setdefault(subject.record.name, error)
+            return {}, ""
+
+    with ThreadPoolExecutor(trials.jobs) as pool:
+        jobs = [(subject, seed) for seed in trials.seeds for subject in subjects]
+        for index, (failed, log) in enumerate(pool.map(attempt, jobs)):
+            subject, seed = jobs[index]
+            for test in failed:
+                tally = subject.record.tallies.setdefault(test, Tally())
+                tally.runs += 1
+                if failed[test]:
+                    tally.failing_seeds.append(seed)
+                    tally.log = tally.log or log
+                    tally.replay = tally.replay or _replay_line(trials, subject, seed)
+            progress.update(index + 1, len(jobs))
+
+        seeds = [(s, seed) for s in subjects if replaying for seed in _to_replay(s.record)]
+        jobs = seeds * REPLAYS if len(trials.seeds) > 1 else []
+        for (subject, seed), (failed, _) in zip(jobs, pool.map(attempt, jobs), strict=True):
+            for test, tally in subject.record.tallies.items():
+                if test in failed and seed in tally.failing_seeds:
+                    tally.replays += 1
+                    tally.failed_replays += failed[test]
+
+    for record in (each.record for each in subjects):
+        record.seeds = list(trials.seeds)
+        if error := stopped.get(record.name):
+            record.tallies.clear()
+            record.steps.append(error.step(STEP))
+        elif len(record.tallies) > 1 and not record.tallies[WHOLE].failing_seeds:
+            del record.tallies[WHOLE]
+
+
+def _trial(trials: Trials, subject: Subject, seed: int) -> tuple[dict[str, bool], str]:
+    extra = {
+        "CUDNN_MATRIX_SEED": str(seed),
+        "PYTEST_ADDOPTS": '--junitxml="{output}/junit.xml" ' + os.getenv("PYTEST_ADDOPTS", ""),
+        "GTEST_OUTPUT": "xml:{output}/",
+    }
+    is_fresh = written(trials.junit)
+    with subject.sample(trials.command, trials.cwd, extra) as run:
+        named = [trials.junit] if trials.junit and is_fresh() else []
+        failed: dict[str, bool] = {}
+        try:
+            if trials.junit and not named and run.ending.status == 0:
+                raise CannotRunError(f"the command did not write {trials.junit}")
+            for path in named or sorted(run.folder.glob("*.xml")):
+                failed |= (found := failures_by_test(path))
+                if not found and run.ending.status == 0:
+                    raise CannotRunError("the command skipped all its tests")
+        except CannotRunError as error:
+            # A crash may well cut its own report short.
+            if run.ending.status == 0:
+                raise NoSampleError(Status.ERROR, str(error), run.output) from error
+    failed[WHOLE] = run.ending.status != 0 and not any(failed.values())
+    return failed, f"{run.output[-LOG_TAIL:]}\nWith seed {seed}, the command {run.ending}"
+
+
+def _to_replay(record: LaneRecord) -> list[int]:
+    firsts = [each.failing_seeds[:REPLAYED_SEEDS] for each in record.tallies.values()]
+    return list(dict.fromkeys(seed for seeds in firsts for seed in seeds))[:MAX_REPLAYED_SEEDS]
+
+
+def _replay_line(trials: Trials, subject: Subject, seed: int) -> str:
+    options = [*subject.options, "--runs", "1", "--seed", str(seed)]
+    return shlex.join(["cudnn-matrix", "flake", *options, "--", *trials.command])
+
+
+def flakes_of(lanes: Sequence[LaneRecord]) -> list[Flake]:
+    """Every test's rates. The correction is for the tests that failed at all."""
+    rates: dict[str, list[Rate]] = {}
+    for lane in lanes:
+        for test, tally in lane.tallies.items():
+            rates.setdefault(test, []).append(_rate(lane.name, tally))
+    # Where only another lane crashed, the crash is still one of so many runs here.
+    for lane in lanes if WHOLE in rates else ():
+        if lane.tallies and WHOLE not in lane.tallies:
+            rates[WHOLE].append(_rate(lane.name, Tally(len(lane.seeds))))
+    failing = {test for test in rates if any(each.failures for each in rates[test])}
+    family = sum(len(rates[test]) * (len(rates[test]) - 1) for test in failing)
+    flakes = []
+    for test in sorted(rates, key=lambda test: (test not in failing, test)):
+        pairs = [
+            (one.lane, family * statistics.fails_more(_counts(one), _counts(other)))
+            for one, other in permutations(rates[test] if test in failing else [], 2)
+        ]
+        tied = dict.fromkeys(lane for lane, p in pairs if p <= statistics.FALSE_ALARMS)
+        p_value = min(1, *(p for _, p in pairs)) if pairs else None
+        flakes.append(Flake(test, rates[test], list(tied), p_value))
+    return flakes
+
+
+def _counts(rate: Rate) -> tuple[int, int]:
+    return rate.failures, rate.runs
+
+
+def _rate(lane: str, tally: Tally) -> Rate:
+    counts = len(tally.failing_seeds), tally.runs
+    follows = None
+    if tally.failing_seeds and tally.replays:
+        follows = statistics.follows_seed(*counts, tally.replays, tally.failed_replays)
+    return Rate(lane, *counts, *statistics.rate_interval(*counts), follows, tally.replay, tally.log)

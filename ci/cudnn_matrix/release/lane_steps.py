@@ -1,0 +1,122 @@
+"""One lane's part of a release test: SDK, build, tests and flake trials."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cudnn_matrix.build.lane import Lane
+from cudnn_matrix.checks.hygiene import check_built, require_clean
+from cudnn_matrix.checks.testing import pytest_command, run_tests
+from cudnn_matrix.console import say
+from cudnn_matrix.errors import MatrixError, ProjectError
+from cudnn_matrix.release import flakes
+from cudnn_matrix.release.bench import Bench
+from cudnn_matrix.release.journal import Journal, file_digest
+from cudnn_matrix.release.results import LaneRecord, Status, Step
+from cudnn_matrix.release.subject import Subject, record_of, tail
+from cudnn_matrix.report import findings
+from cudnn_matrix.sdk.provider import Runtime
+
+
+@dataclass
+class Tested:
+    """As far as a lane got."""
+
+    record: LaneRecord
+    runtime: Runtime | None = None
+    subject: Subject | None = None
+
+
+def failure(name: str, error: MatrixError | OSError, log: str = "") -> Step:
+    status = Status.FAILED if isinstance(error, ProjectError) else Status.ERROR
+    first, _, rest = str(error).partition("\n")
+    return Step(name, status, first, f"{log}\n{rest}".strip())
+
+
+def run_lane_steps(bench: Bench, journal: Journal, name: str, spec: str, cores: int) -> Tested:
+    try:
+        sdk = bench.sdk(spec)
+    except (MatrixError, OSError) as error:
+        say(f"{name}: {error}")
+        return Tested(LaneRecord(name, steps=[failure("SDK", error)]))
+    inputs = sdk.toolchain, bench.isolated, bench.timeout
+    entry = journal.resume(sdk.name, record_of(name, sdk.runtime), *inputs)
+    record = entry.record
+    log = bench.project.work_folder("lanes", sdk.name, "step.log")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.unlink(missing_ok=True)
+    try:
+        lane = bench.lane(sdk, log, Path(entry.wheel) if entry.wheel else None)
+    except (MatrixError, OSError) as error:
+        say(f"{name}: {error}")
+        record.steps = [failure("build", error, tail(log))]
+        return Tested(record, sdk.runtime)
+    entry.wheel, entry.wheel_digest = str(lane.wheel), file_digest(lane.wheel)
+    subject = bench.of_lane(spec, lane, sdk, record)
+
+    steps = _Steps(subject, lane, log, cores)
+    works: dict[str, Callable[[], str]] = {"build": steps.built, "tests": steps.tests}
+    if bench.project.matrix.release.flake_marker:
+        works[flakes.STEP] = steps.trials
+    for step, work in works.items():
+        if any(each.name == step for each in record.steps):
+            say(f"{name}: {step}: kept from the run that was cut short")
+            continue
+        log.unlink(missing_ok=True)
+        try:
+            detail = work()
+            if not any(each.name == step for each in record.steps):
+                record.steps.append(Step(step, Status.PASSED, detail))
+        except (MatrixError, OSError) as error:
+            record.steps.append(failure(step, error, tail(log)))
+        journal.keep(sdk.name, entry)
+        say(f"{name}: {step}: {record.steps[-1].detail}")
+    return Tested(record, sdk.runtime, subject)
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """Each returns a line on what it did, or raises."""
+
+    subject: Subject
+    lane: Lane
+    log: Path
+    cores: int
+
+    def built(self) -> str:
+        self.subject.record.evidence = "built"
+        result = check_built(self.subject.project, self.lane.wheel)
+        self.log.write_text(findings.hygiene(result))
+        require_clean(result)
+        return self.lane.wheel.name
+
+    def tests(self) -> str:
+        subject, where = self.subject, self.lane.environment
+        settings = subject.project.matrix.release
+        lane = replace(self.lane, environment=replace(where, variables=self._testing().variables))
+        arguments = [each.replace("{cores}", str(self.cores)) for each in settings.test_arguments]
+        say(f"{subject.record.name}: testing, with a time-out of {subject.timeout:g} s")
+        # Verbose, so that the log of a hang ends with the test's name.
+        result = run_tests(subject.project, lane, ["-v", *arguments], self.log, subject.timeout)
+        # A loader's tests open other releases on purpose, so only our own is asked for here.
+        own = frozenset(each for each in result.mapped if not subject.is_foreign(each))
+        subject.note(own)
+        if own:
+            subject.record.evidence = str(result.outcomes.evidence(subject.runtime.cudnn))
+        if faults := result.faults or ([] if own else ["the tests never mapped the lane's cuDNN"]):
+            raise ProjectError("; ".join(faults))
+        return f"{result.outcomes.passed} passed, {result.outcomes.skipped.total()} skipped"
+
+    def trials(self) -> str:
+        project, record = self.subject.project, self.subject.record
+        settings = project.matrix.release
+        command = pytest_command(project, self.lane, ["-m", settings.flake_marker or ""])
+        seeds = flakes.seeds_from(None, settings.flake_runs)
+        flakes.run_trials(
+            flakes.Trials(["python", *command[1:]], seeds, self.cores), [self._testing()]
+        )
+        return f"{len(record.tallies)} tests, with seeds {seeds[0]} to {seeds[-1]}"
+
+    def _testing(self) -> Subject:
+        extra = self.subject.project.matrix.release.test_variables
+        return replace(self.subject, variables=self.subject.variables | extra)

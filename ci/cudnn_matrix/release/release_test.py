@@ -1,0 +1,149 @@
+"""The release test: every lane's steps, the grid of builds and run times, and the workloads."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cudnn_matrix.checks.hygiene import check_hygiene, require_clean
+from cudnn_matrix.config import CONFIG, Project
+from cudnn_matrix.console import exclusive, say
+from cudnn_matrix.errors import CannotRunError, MatrixError
+from cudnn_matrix.process import cores
+from cudnn_matrix.release.bench import Bench, stored_baseline
+from cudnn_matrix.release.flakes import flakes_of
+from cudnn_matrix.release.grid import cross
+from cudnn_matrix.release.journal import Journal, source_digest
+from cudnn_matrix.release.lane_steps import Tested, failure, run_lane_steps
+from cudnn_matrix.release.results import FILE, LaneRecord, Results, Status, Step
+from cudnn_matrix.release.speed import Plan, compare_speed
+from cudnn_matrix.report import findings
+from cudnn_matrix.sdk.gpu import find_gpu
+from cudnn_matrix.sdk.provider import Provider
+
+# A build keeps about this many cores busy, so lanes run side by side only beyond that.
+_CORES_A_LANE = 8
+
+
+def run_release_test(
+    bench: Bench, specs: Sequence[str], baseline: str | None, require_gpu: bool, output: Path
+) -> Results:
+    project = bench.project
+    settings = project.matrix.release
+    require_gpu = require_gpu or settings.require_gpu
+    if not (project.root / CONFIG).exists():
+        raise CannotRunError(f"no {CONFIG} is here or above")
+    if not (specs or project.matrix.lanes):
+        raise CannotRunError(f"{CONFIG} has no lanes: give --cudnn SPEC")
+    if require_gpu and not find_gpu():
+        raise CannotRunError("a GPU is required, and there is none here")
+    results = Results(task="release-test", declared=list(project.matrix.lanes))
+    stored = None
+    specs = list(specs or project.matrix.lanes)
+    if baseline and (Path(baseline).is_file() or Path(baseline, FILE).is_file()):
+        stored = stored_baseline(Path(baseline), list(settings.workloads), results)
+    elif baseline:
+        Provider(project).identify(baseline)
+        specs.insert(0, baseline)
+    lanes = _named(project, specs)
+
+    with exclusive(folder := project.work_folder("release-test")):
+        results.source = source_digest(project.root, output)
+        journal = Journal(folder, results.source)
+        results.steps.append(_hygiene(project))
+        abreast = max(1, min(len(lanes), cores() // _CORES_A_LANE))
+
+        def run(name: str) -> Tested:
+            return run_lane_steps(bench, journal, name, lanes[name], cores() // abreast)
+
+        with ThreadPoolExecutor(abreast) as pool:
+            tested = list(pool.map(run, lanes))
+        results.lanes = [each.record for each in tested]
+        results.flakes = flakes_of(results.lanes)
+        _cross(project, tested, results)
+        _time(project, tested, stored, bool(baseline), require_gpu, results)
+        journal.clear()
+    return results
+
+
+def _named(project: Project, specs: Sequence[str]) -> dict[str, str]:
+    """Each lane's SPEC, under its name in matrix.toml if it has one, and only once."""
+    provider = Provider(project)
+    lanes: dict[str, tuple[str, str]] = {}
+    for spec in specs:
+        identity = spec
+        # The lane's own step will fail with this error, and the others go on.
+        with suppress(CannotRunError):
+            identity = provider.identify(spec)[0]
+        lanes.setdefault(identity, (identity if identity in provider.lanes else spec, spec))
+    return dict(lanes.values())
+
+
+def _hygiene(project: Project) -> Step:
+    say("checking the headers")
+    listing = ""
+    try:
+        result = check_hygiene(project, project.work_folder("hygiene.stamp"))
+        listing = findings.hygiene(result)
+        require_clean(result)
+    except MatrixError as error:
+        return failure("hygiene", error, listing)
+    return Step("hygiene", Status.PASSED, "no finding")
+
+
+def _cross(project: Project, tested: Sequence[Tested], results: Results) -> None:
+    if not (probe := project.matrix.release.probe):
+        results.notes.append(f"Builds were not crossed with run times: {CONFIG} has no probe.")
+        return
+    say("opening each wheel under each cuDNN")
+    with ThreadPoolExecutor(cores()) as pool:
+        cells = [
+            pool.submit(cross, probe, build.subject, other.record.name, other.runtime)
+            for build in tested
+            for other in tested
+            if build.subject and other.runtime
+        ]
+    results.grid = [each.result() for each in cells]
+
+
+def _time(
+    project: Project,
+    tested: Sequence[Tested],
+    stored: LaneRecord | None,
+    named_baseline: bool,
+    require_gpu: bool,
+    results: Results,
+) -> None:
+    settings = project.matrix.release
+    able = [t.subject for t in tested if t.subject and t.subject.runtime.can_execute]
+    unable: dict[str, list[str]] = {}
+    for each in tested:
+        if each.runtime and not each.runtime.can_execute:
+            why = each.runtime.gpu_refusal
+            reason = f"unsupported here: {why}" if why else "there is no GPU here"
+            unable.setdefault(reason, []).append(each.record.name)
+            each.record.steps.append(Step("speed", Status.SKIPPED, reason))
+    for reason, names in unable.items():
+        lanes = ", ".join(names)
+        results.notes.append(f"Speed and stability on cuDNN were not judged for {lanes}: {reason}.")
+    if require_gpu and not able:
+        results.steps.append(Step("GPU", Status.ERROR, "it is required, and no lane ran on it"))
+    if not able:
+        return
+    if not settings.workloads:
+        results.notes.append(f"Speed was not judged: {CONFIG} has no workloads.")
+        return
+    if named_baseline and not stored and able[0] is not tested[0].subject:
+        detail = f"the baseline, {tested[0].record.name}, cannot run here"
+        results.steps.append(Step("speed", Status.ERROR, detail))
+        return
+    if not (stored or able[1:]):
+        results.notes.append("Speed was recorded, but not judged: there is no baseline.")
+    workloads = {
+        name: replace(table, run=tuple(w.replace("{root}", str(project.root)) for w in table.run))
+        for name, table in settings.workloads.items()
+    }
+    plan = Plan(workloads, settings.threshold, settings.budget, settings.trace_variable)
+    results.comparisons = compare_speed(plan, stored or able[0], able if stored else able[1:])

@@ -1,0 +1,214 @@
+"""What a run found, as it is stored in results.json. The terminal and the pages are views of it."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from cudnn_matrix.errors import CannotRunError
+
+FORMAT = 1
+TOOL = "cudnn-matrix"
+FILE = "results.json"
+MAX_BYTES = 256 * 2**20
+
+Value = Annotated[float, msgspec.Meta(gt=0)]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Status(StrEnum):
+    """From the best to the worst."""
+
+    SKIPPED = "skipped"
+    PASSED = "passed"
+    INCONCLUSIVE = "inconclusive"
+    INCOMPATIBLE = "incompatible"
+    ERROR = "error"
+    FAILED = "failed"
+
+
+class Verdict(StrEnum):
+    SLOWER = "slower"
+    FASTER = "faster"
+    SAME = "same"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Step(Struct):
+    name: str
+    status: Status
+    detail: str = ""
+    log: str = ""
+
+
+class Series(Struct):
+    """One figure, with one value for each process."""
+
+    unit: str
+    higher_is_better: bool
+    values: Annotated[list[Value], msgspec.Meta(min_length=1)]
+
+
+class Operation(Struct):
+    name: str
+    shape: str
+    algorithm: str
+    calls: Count
+    # The median of a call.
+    microseconds: float
+
+
+class Timing(Struct):
+    figures: dict[str, Series] = field(default_factory=dict)
+    operations: list[Operation] = field(default_factory=list)
+
+
+class Tally(Struct):
+    """One test's trials on one lane."""
+
+    runs: Annotated[int, msgspec.Meta(ge=1)] = 0
+    failing_seeds: list[int] = field(default_factory=list)
+    replays: Count = 0
+    failed_replays: Count = 0
+    replay: str = ""
+    log: str = ""
+
+    def __post_init__(self) -> None:
+        if len(self.failing_seeds) > self.runs:
+            raise ValueError("more failures than runs")
+
+
+class LaneRecord(Struct):
+    name: str
+    cudnn: str = ""
+    folder: str = ""
+    gpu: str = ""
+    driver: str = ""
+    # "built", "loaded" or "executed".
+    evidence: str = "none"
+    # Each folder from which cuDNN was really mapped, with its release.
+    mapped: dict[str, str] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    seeds: list[int] = field(default_factory=list)
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    timings: dict[str, Timing] = field(default_factory=dict)
+
+
+class Cell(Struct):
+    """A lane's wheel, opened under a lane's cuDNN."""
+
+    build: str
+    runtime: str
+    outcome: Literal["works", "refuses", "takes its own", "breaks"]
+    compatible: bool
+    step: Step
+
+
+class Ratio(Struct):
+    """The candidate's time over the baseline's, whatever the unit: above 1 is slower."""
+
+    name: str
+    unit: str
+    baseline: float
+    candidate: float
+    ratio: Value
+    low: Value
+    high: Value
+    # The baseline's standard deviation against itself, as a fraction.
+    noise: float
+    verdict: Verdict
+
+
+class Blame(Struct):
+    name: str
+    shape: str
+    added_microseconds: float
+    baseline: Operation | None
+    candidate: Operation
+
+
+class Comparison(Struct):
+    workload: str
+    baseline: str
+    candidate: str
+    threshold: Value
+    rounds: int
+    ratios: list[Ratio]
+    blame: list[Blame] = field(default_factory=list)
+
+
+class Rate(Struct):
+    lane: str
+    failures: int
+    runs: int
+    low: float
+    high: float
+    follows_seed: bool | None
+    replay: str
+    log: str
+
+
+class Flake(Struct):
+    test: str
+    rates: list[Rate]
+    # The lanes on which it fails more than on some other.
+    tied_to: list[str]
+    p_value: float | None
+
+
+class Probe(Struct):
+    cudnn: str
+    finding: Literal["good", "bad", "stepped over"]
+    detail: str
+    log: str = ""
+
+
+class Bisection(Struct):
+    probes: list[Probe]
+    last_good: str
+    # The first bad release is one of these.
+    suspects: list[str]
+
+
+class Results(Struct, kw_only=True):
+    tool: str = TOOL
+    format: int = FORMAT
+    task: Literal["release-test", "compare", "flake", "bisect"]
+    command: list[str] = field(default_factory=list)
+    # A digest of the source tree, and the lanes that its matrix.toml declares.
+    source: str = ""
+    declared: list[str] = field(default_factory=list)
+    status: Status = Status.ERROR
+    notes: list[str] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    lanes: list[LaneRecord] = field(default_factory=list)
+    grid: list[Cell] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    flakes: list[Flake] = field(default_factory=list)
+    bisection: Bisection | None = None
+
+
+class _Heading(Struct):
+    tool: object = None
+    format: object = None
+
+
+def read_results(path: Path) -> Results:
+    """Reads a results.json, or the one in a folder."""
+    path = path / FILE if path.is_dir() else path
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise CannotRunError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB")
+        text = path.read_text(encoding="utf-8-sig")
+        heading = msgspec.json.decode(text, type=_Heading)
+        if heading.tool != TOOL:
+            raise CannotRunError(f"{path} is not a result of {TOOL}")
+        if heading.format != FORMAT:
+            raise CannotRunError(f"{path} has format {heading.format}, but {FORMAT} is read here")
+        return msgspec.json.decode(text, type=Results)
+    except OSError as error:
+        raise CannotRunError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, msgspec.DecodeError) as error:
+        raise CannotRunError(f"{path} is not a whole result of {TOOL}: {error}") from error

@@ -1,0 +1,71 @@
+"""Interleaves the sides of a comparison, and adds rounds until its figures are decided."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from cudnn_matrix.release.results import Ratio, Timing, Verdict
+from cudnn_matrix.release.statistics import LOOKS, judge
+
+
+@dataclass(eq=False)
+class Side:
+    name: str
+    # Runs one process and adds its figures to `timing`; False if it gave none. None if stored.
+    measure: Callable[[], bool] | None
+    timing: Timing = field(default_factory=Timing)
+
+
+@dataclass
+class Race:
+    """One workload. A side that fails leaves it."""
+
+    workload: str
+    baseline: Side
+    candidates: list[Side]
+    rounds: int = 0
+    broken: bool = False
+
+    def run_round(self) -> None:
+        # The baseline runs twice, against itself. Each side takes each place in turn.
+        order = [self.baseline, *self.candidates, self.baseline]
+        shift = self.rounds % len(order)
+        for side in order[shift:] + order[:shift]:
+            if side.measure and not side.measure():
+                if side is self.baseline:
+                    self.broken = True
+                    return
+                self.candidates.remove(side)
+        self.rounds += 1
+
+    def ratios(self, candidate: Side, threshold: float, family: int) -> list[Ratio]:
+        return [
+            judge(name, series, candidate.timing.figures[name], threshold, family)
+            for name, series in self.baseline.timing.figures.items()
+            if name in candidate.timing.figures
+        ]
+
+    def is_open(self, threshold: float, family: int) -> bool:
+        if self.broken or self.rounds == LOOKS[-1]:
+            return False
+        return self.rounds not in LOOKS or any(
+            ratio.verdict is Verdict.INCONCLUSIVE
+            for side in self.candidates
+            for ratio in self.ratios(side, threshold, family)
+        )
+
+
+def family_of(races: Sequence[Race]) -> int:
+    return sum(len(race.baseline.timing.figures) * len(race.candidates) for race in races)
+
+
+def run_rounds(
+    races: Sequence[Race], threshold: float, has_time: Callable[[], bool]
+) -> Iterator[Race]:
+    """Yields a race before each of its rounds. Those up to the first look ignore the budget."""
+    running = list(races)
+    while running := [race for race in running if race.is_open(threshold, family_of(races))]:
+        for race in running:
+            if race.rounds >= LOOKS[0] and not has_time():
+                return
+            yield race
+            race.run_round()

@@ -1,0 +1,144 @@
+"""Times workloads under several cuDNNs, and judges each against the baseline."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cudnn_matrix.config import WorkloadTable
+from cudnn_matrix.console import say
+from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.release.figures import read_figures
+from cudnn_matrix.release.results import (
+    Comparison,
+    LaneRecord,
+    Series,
+    Status,
+    Step,
+    Timing,
+    Verdict,
+)
+from cudnn_matrix.release.rounds import Race, Side, family_of, run_rounds
+from cudnn_matrix.release.subject import NoSampleError, Subject, written
+from cudnn_matrix.release.traces import blame, read_operations
+
+
+@dataclass(frozen=True)
+class Plan:
+    workloads: Mapping[str, WorkloadTable]
+    # In per cent, and in seconds.
+    threshold: float
+    budget: float
+    trace_variable: str | None
+    # None is an empty folder.
+    cwd: Path | None = None
+    # A file of figures that the command writes.
+    json: Path | None = None
+
+
+class _Runner:
+    """One workload on one lane. A run that gives no sample becomes a step of that lane."""
+
+    def __init__(self, plan: Plan, workload: str, subject: Subject, failure: Status) -> None:
+        self._plan, self._workload, self._subject = plan, workload, subject
+        self._failure = failure
+        self.timing = Timing()
+        # The figures of the first run, which every later one must give.
+        self.names: set[str] = set()
+
+    def run(self, traced: bool = False) -> bool:
+        record = self._subject.record
+        try:
+            figures = self._figures(traced)
+        except NoSampleError as error:
+            record.steps.append(error.step(self._workload))
+            record.timings.pop(self._workload, None)
+            say(f"{record.name}: {error}")
+            return False
+        self.names = set(figures)
+        for name, series in () if traced else figures.items():
+            if (kept := self.timing.figures.setdefault(name, series)) is not series:
+                kept.values += series.values
+        record.timings[self._workload] = self.timing
+        return True
+
+    def _figures(self, traced: bool) -> dict[str, Series]:
+        plan, table = self._plan, self._plan.workloads[self._workload]
+        extra = {"BENCHMARK_OUT": "{output}/benchmarks.json"}
+        if traced:
+            tracing = filter(None, ["CUDNN_MATRIX_TRACE_DIR", plan.trace_variable])
+            extra |= dict.fromkeys(tracing, "{output}/traces")
+        is_fresh = written(plan.json)
+        with self._subject.sample(table.run, plan.cwd, extra) as run:
+            if run.ending.status != 0:
+                raise NoSampleError(self._failure, f"the command {run.ending}", run.output)
+            try:
+                if plan.json and not is_fresh():
+                    raise CannotRunError(f"the command did not write {plan.json}")
+                files = [plan.json] if plan.json else sorted(run.folder.glob("*.json"))
+                figures = read_figures(table, files, run.output, run.ending.seconds)
+                if odd := sorted(self.names and self.names ^ set(figures)):
+                    raise CannotRunError(
+                        f"the figure '{odd[0]}' is in some runs, and not in others"
+                    )
+                if traced:
+                    self.timing.operations = read_operations(run.folder / "traces")
+            except CannotRunError as error:
+                raise NoSampleError(Status.ERROR, str(error), run.output) from error
+        return figures
+
+
+def compare_speed(
+    plan: Plan, baseline: Subject | LaneRecord, candidates: Sequence[Subject]
+) -> list[Comparison]:
+    """The baseline may be a stored lane. With no candidate, its timings are only recorded."""
+    deadline = time.monotonic() + plan.budget
+    races = [
+        race for name in plan.workloads if (race := _warm_up(plan, name, baseline, candidates))
+    ]
+    threshold = plan.threshold / 100
+    for race in run_rounds(races, threshold, lambda: time.monotonic() < deadline):
+        say(f"{race.workload}: round {race.rounds + 1}")
+    comparisons = []
+    for race in races:
+        for side in () if race.broken else race.candidates:
+            ratios = race.ratios(side, threshold, family_of(races))
+            names = race.workload, race.baseline.name, side.name
+            comparison = Comparison(*names, threshold, race.rounds, ratios)
+            if any(each.verdict is Verdict.SLOWER for each in ratios):
+                comparison.blame = blame(race.baseline.timing.operations, side.timing.operations)
+            comparisons.append(comparison)
+    return comparisons
+
+
+def _warm_up(
+    plan: Plan, workload: str, baseline: Subject | LaneRecord, candidates: Sequence[Subject]
+) -> Race | None:
+    """Each side's first run fills the caches and is traced, so its figures do not count."""
+    say(f"{workload}: warming up, with tracing")
+    if isinstance(baseline, Subject):
+        own = _Runner(plan, workload, baseline, Status.ERROR)
+        ready, names = own.run(traced=True), own.names
+        first = Side(baseline.record.name, own.run, own.timing)
+    else:
+        first = Side(f"stored {baseline.name}", None, baseline.timings[workload])
+        ready, names = True, set(first.timing.figures)
+    sides = []
+    for subject in candidates:
+        # A command that fails on the baseline too says nothing of the candidate.
+        runner = _Runner(plan, workload, subject, Status.FAILED if ready else Status.ERROR)
+        if runner.run(traced=True) and ready and _shares(workload, names, runner.names, subject):
+            sides.append(Side(subject.record.name, runner.run, runner.timing))
+    return Race(workload, first, sides) if ready and (sides or not candidates) else None
+
+
+def _shares(workload: str, old: set[str], new: set[str], candidate: Subject) -> bool:
+    """Whether any figure is on both sides. One that the candidate lost is never a pass."""
+    for names, status, detail in (
+        (old - new, Status.INCONCLUSIVE, "only the baseline gave"),
+        (new - old, Status.SKIPPED, "the baseline did not give"),
+    ):
+        if names:
+            step = Step(workload, status, f"{detail} {'; '.join(sorted(names))}")
+            candidate.record.steps.append(step)
+    return bool(old & new)

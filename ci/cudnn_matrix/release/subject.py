@@ -1,0 +1,170 @@
+"""A command under one cuDNN, and the proof that each run got that cuDNN."""
+
+import filecmp
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from cudnn_matrix.config import Project
+from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.process import Env, attempt, prepended
+from cudnn_matrix.release.results import LaneRecord, Status, Step
+from cudnn_matrix.sdk.cudnn import Cudnn
+from cudnn_matrix.sdk.model import dotted
+from cudnn_matrix.sdk.provider import Runtime
+from cudnn_matrix.watch import Ending, watch
+
+MAX_OUTPUT = 64 * 2**20
+LOG_TAIL = 20_000
+
+_REFUSALS = (
+    r"cuDNN version incompatibility",  # PyTorch
+    r"Loaded runtime CuDNN library: \S+ but source was compiled with",  # TensorFlow, XLA
+    r"Outdated cuDNN installation",  # JAX
+    r"libcudnn\S*: cannot open shared object file",  # the loader
+    r"version .libcudnn\S+ not found",
+    r"undefined symbol: cudnn\w+",
+)
+_ASK_VERSION = """
+import ctypes, sys
+library, part = ctypes.CDLL(sys.argv[1]), ctypes.c_int()
+for index in range(3):
+    library.cudnnGetProperty(index, ctypes.byref(part))
+    print(part.value)
+"""
+
+
+class NoSampleError(Exception):
+    """A run that says nothing of the figure or the rate that was sought."""
+
+    def __init__(self, status: Status, detail: str, log: str = "") -> None:
+        super().__init__(detail)
+        self.status, self.log = status, log[-LOG_TAIL:]
+
+    def step(self, name: str) -> Step:
+        return Step(name, self.status, str(self), self.log)
+
+
+@dataclass(frozen=True)
+class Run:
+    ending: Ending
+    output: str
+    # What the command may write its reports to.
+    folder: Path
+    # The line in which it refused the cuDNN.
+    refusal: str | None
+
+
+@dataclass(eq=False)
+class Subject:
+    project: Project
+    runtime: Runtime
+    variables: dict[str, str]
+    record: LaneRecord
+    timeout: float
+    # The flags that make this subject again.
+    options: list[str]
+    # The lane's interpreter, if it was built.
+    python: Path | None
+    # Once a run has passed, words of refusal in a later one are only a warning beside its fault.
+    accepted: bool = False
+
+    @contextmanager
+    def attempt(self, command: Sequence[str], cwd: Path | None, extra: Env) -> Iterator[Run]:
+        """Runs in `cwd`, or in an empty folder. `{output}` in `extra` stands for Run.folder."""
+        if self.python and command[0] == "python":
+            command = [str(self.python), *command[1:]]
+        with tempfile.TemporaryDirectory() as scratch:
+            folder, empty, log = (Path(scratch, name) for name in ("output", "empty", "log"))
+            (folder / "traces").mkdir(parents=True)
+            empty.mkdir()
+            own = {name: value.replace("{output}", str(folder)) for name, value in extra.items()}
+            variables = self.variables | own | {"CUDNN_MATRIX_OUTPUT": str(folder)}
+            ending = watch(command, variables, cwd or empty, self.timeout, log)
+            output = tail(log, MAX_OUTPUT)
+            yield Run(ending, output, folder, self._refusal(output) if ending.status else None)
+
+    @contextmanager
+    def sample(self, command: Sequence[str], cwd: Path | None, extra: Env) -> Iterator[Run]:
+        """Like `attempt`, for a run that must have got this cuDNN and accepted it."""
+        with self.attempt(command, cwd, extra) as run:
+            self.note(run.ending.mapped)
+            if foreign := self.foreign(run.ending.mapped):
+                others = " and ".join(f"cuDNN {v} from {path}" for path, v in foreign.items())
+                detail = f"asked for cuDNN {self.record.cudnn}, but the command mapped {others}"
+                if "--preload" not in self.options and not self.python:
+                    detail += " (try --preload)"
+                raise NoSampleError(Status.ERROR, detail, run.output)
+            self.accepted |= run.ending.status == 0
+            if run.refusal and not self.accepted:
+                detail = f"cuDNN {self.record.cudnn} was refused: {run.refusal}"
+                raise NoSampleError(Status.INCOMPATIBLE, detail, run.output)
+            if run.ending.mapped and self.record.evidence == "none":
+                self.record.evidence = "loaded"
+            yield run
+
+    def is_foreign(self, file: Path) -> bool:
+        return not _belongs(file, self.runtime.cudnn)
+
+    def foreign(self, mapped: Iterable[Path]) -> dict[str, str]:
+        """The folders, with their releases, of the files that are not this cuDNN's."""
+        files = sorted(filter(self.is_foreign, mapped))
+        return {str(each.parent): _release_of(each) for each in reversed(files)}
+
+    def note(self, mapped: frozenset[Path]) -> None:
+        ours = {str(f.parent): self.record.cudnn for f in mapped if not self.is_foreign(f)}
+        self.record.mapped.update(ours | self.foreign(mapped))
+
+    def _refusal(self, output: str) -> str | None:
+        for pattern in filter(None, (self.project.matrix.release.refusal, *_REFUSALS)):
+            if found := re.search(pattern, output, re.M):
+                start = output.rfind("\n", 0, found.start()) + 1
+                return output[start : start + 500].partition("\n")[0].strip() or found[0]
+        return None
+
+
+def record_of(name: str, runtime: Runtime) -> LaneRecord:
+    record = LaneRecord(name, dotted(runtime.cudnn.version), str(runtime.cudnn.lib_dir))
+    if gpu := runtime.gpu:
+        record.gpu, record.driver = gpu.name, gpu.driver or f"for CUDA {gpu.driver_cuda}"
+    return record
+
+
+def tail(log: Path, size: int = LOG_TAIL) -> str:
+    with suppress(FileNotFoundError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - size))
+        return file.read().decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    return ""
+
+
+def written(path: Path | None) -> Callable[[], bool]:
+    """Tells later whether `path` was written since now, so that no earlier run's is read."""
+
+    def stamp() -> tuple[int, int] | None:
+        return (path.stat().st_ino, path.stat().st_mtime_ns) if path and path.is_file() else None
+
+    before = stamp()
+    return lambda: stamp() not in (None, before)
+
+
+@cache
+def _belongs(file: Path, cudnn: Cudnn) -> bool:
+    """Whether it is one of this cuDNN's files, or a copy of one."""
+    own = {each.resolve() for each in cudnn.lib_dir.glob("libcudnn*.so*") if each.is_file()}
+    return file in own or (file.is_file() and any(filecmp.cmp(file, each, False) for each in own))
+
+
+@cache
+def _release_of(file: Path) -> str:
+    """Asked in a child, since a broken install aborts."""
+    ask: list[str | Path] = [sys.executable, "-I", "-c", _ASK_VERSION, file]
+    with suppress(CannotRunError):
+        parts = attempt(ask, env=prepended("LD_LIBRARY_PATH", [file.parent])).stdout.split()
+        if len(parts) == 3 and all(map(str.isdigit, parts)):
+            return ".".join(parts)
+    return f"of an unknown release ({file.name})"

@@ -1,0 +1,41 @@
+"""The files that a run leaves."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.release.results import FILE, Results
+from cudnn_matrix.report.junit import junit
+from cudnn_matrix.report.page import page
+from cudnn_matrix.report.text import markdown
+
+PAGE = "report.html"
+_VIEWS = {"junit.xml": junit, "summary.md": markdown, PAGE: page}
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def clear(folder: Path) -> None:
+    """Before a run, so that one which is cut short leaves no earlier verdict standing."""
+    nearest = next(each for each in [folder, *folder.parents] if each.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise CannotRunError(f"cannot write results to {folder}: {nearest} is no writable folder")
+    for name in (FILE, *_VIEWS):
+        (folder / name).unlink(missing_ok=True)
+
+
+def write(results: Results, folder: Path) -> None:
+    contents = {name: view(results).encode() for name, view in _VIEWS.items()}
+    contents[FILE] = msgspec.json.format(msgspec.json.encode(results), indent=1) + b"\n"
+    for name, content in contents.items():
+        write_whole(folder / name, content)
