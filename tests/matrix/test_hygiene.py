@@ -20,6 +20,7 @@ from cudnn_matrix.config import Project
         ("/* a\nb */ #include /* c */ <glog/logging.h>\n", 2),
         ("#inc\\\nlude <glog/log\\\nging.h>\n", 1),
         ('#define LOGGING "glog/logging.h"\n#include LOGGING\n', 2),
+        ("#include \\ \n <glog/logging.h>\n", 1),
         (f"#error don't\n{GLOG}", 2),
         (f"#ifdef NEVER\n{GLOG}#endif\n", 2),
         (f"#if 0\n#if A\n#endif\n#else\n{GLOG}#endif\n", 5),

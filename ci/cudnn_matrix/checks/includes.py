@@ -117,7 +117,7 @@ class Tree:
                 return path
         if _STANDARD_HEADER.fullmatch(name) or CUDA_HEADER.fullmatch(name):
             return None
-        nearest = self._endings(name, include.quoted)
+        nearest = self._endings(os.path.normpath(name), include.quoted)
         return next((nearest[each] for each in _upwards(folder) if each in nearest), None)
 
     def _by_nearest_folder(self, name: str, quoted: bool) -> dict[str, Path]:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HEADER_SUFFIXES = frozenset(
-    {".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp"}
+    {".h", ".hh", ".hpp", ".hxx", ".h++", ".H", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp"}
 )
-CODE_SUFFIXES = HEADER_SUFFIXES | {".c", ".cc", ".cpp", ".cxx", ".c++", ".cu"}
+CODE_SUFFIXES = HEADER_SUFFIXES | {".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu"}
 
 # Marks a line break that does not end the logical line. Reading as text leaves none in a file.
 _SOFT_BREAK = "\r"
@@ -95,6 +95,8 @@ class Source:
 
     @classmethod
     def parse(cls, path: Path, text: str) -> "Source":
+        # Compilers continue a line even if blanks follow its backslash.
+        text = re.sub(r"\\[ \t]+\n", "\\\\\n", text)
         joined = _SPLIT_WORD.sub(_rejoin, text).replace("\\\n", _SOFT_BREAK)
         source = cls(path, _HIDDEN.sub(_blank, joined))
         source._read_directives()
