@@ -94,7 +94,8 @@ target_include_directories(unspool PUBLIC
 target_compile_features(unspool PUBLIC cxx_std_17)
 target_link_options(unspool PRIVATE
   LINKER:--no-undefined "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
-set_target_properties(unspool PROPERTIES
+# The installed library must still find a BLAS that lies outside the loader's reach.
+set_target_properties(unspool PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 if(UNSPOOL_PYTHON)
