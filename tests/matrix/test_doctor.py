@@ -28,6 +28,9 @@ def install(root, version, mismatched=None):
           return 0;
         }}"""
     parts["lib/libcudnn_graph.so.9"] = fakes.shared_library(graph, "libcudnn_graph.so.9")
+    # The linker's options follow the name: NVIDIA's front libraries have this RUNPATH.
+    front = "libcudnn.so.9,-rpath,$ORIGIN,--enable-new-dtags"
+    parts["lib/libcudnn.so.9"] = fakes.shared_library(graph, front)
     return fakes.write(root, fakes.cudnn(version) | parts) / "lib"
 
 
@@ -79,6 +82,21 @@ def test_an_older_release_shadows_the_wheel(scratch, doctor, venv, monkeypatch):
     failures = [each for each in report["findings"] if each["level"] == "error"]
     assert [each["rule"] for each in failures] == ["shadowed", "mixed-libraries"]
     assert all("9.29.0" in each["message"] and "9.27.0" in each["message"] for each in failures)
+
+
+def test_the_systems_install_is_told_from_the_wheel(scratch, doctor, venv, monkeypatch):
+    python, packages = venv
+    install(packages / "nvidia/cudnn", "9.29.0")
+    entry = f"libcudnn.so.9 (libc6,x86-64) => {install(scratch, '9.28.0')}/libcudnn.so.9"
+    fakes.write(scratch, {"bin/ldconfig": f"#!/bin/sh\necho '{entry}'\n"})
+    monkeypatch.setenv("PATH", f"{scratch}/bin:{os.environ['PATH']}")
+    report = doctor("--python", python, status=0)
+    origins = {each["version"]: each["origin"] for each in report["installs"]}
+    assert origins == {"9.29.0": "wheel", "9.28.0": "system"}
+    assert report["winners"][0]["cause"] == "the loader's cache"
+    assert [(each["rule"], each["level"]) for each in report["findings"]] == [
+        ("mixed-libraries", "note")
+    ]
 
 
 ABORTS = "__attribute__((constructor)) void f() { __builtin_abort(); }"

@@ -99,7 +99,7 @@ def test_what_is_not_cudnns(scanned, files):
 
 
 def test_types_enumerators_and_what_is_too_new(scanned):
-    text = "cudnnPersistentRNNPlan_t p;\nf(CUDNN_FMA_MATH);\n"
+    text = "typedef pair<int, cudnnPersistentRNNPlan_t> cudnnMine_t;\nf(CUDNN_FMA_MATH);\n"
     assert [each.symbol for each in scanned(text)] == ["cudnnPersistentRNNPlan_t"]
     (found,) = scanned(text, "7.6.5")
     assert "the first release that has it is 8.0.5" in found.message
@@ -125,6 +125,7 @@ def test_every_function_that_9_dropped_has_an_answer(tmp_path):
         ("a.cc", "if (cudnnGetVersion() == 9000) {}", 1),
         ("a.cc", "#define V(a, b) (a * 1000 + b * 100)\n#if CUDNN_VERSION > V(9, 1)\n#endif", 2),
         ("a.h", "#define MIN(major) \\\n (CUDNN_VERSION >= (major) * 1000)", 2),
+        ("a.h", "#define MIN(x, y) (CUDNN_VERSION >= (x) * 1000 + (y) * 100)", 1),
         ("a.py", "v = torch.backends.cudnn.version()\r\nmajor = v // 1000\r\n", 2),
         ("a.py", 'print(f"{cudnn_version // 1000}")', 1),
         ("a.py", "if get_cudnn_version() >= 9100: pass", 1),

@@ -34,7 +34,11 @@ _NUMBER = r"(\d[\d_']*+)[uUlL]*+(?![\w.])"
 _DIVIDED = re.compile(rf"{_AFTER}(?://?|%|,(?= ?1000\)))\s*+1[_']?000(?:\.0?)?[uUlL]*+(?![\w'])")
 _COMPARED = re.compile(rf"""{_AFTER}({_SIGN})[\s("]*+{_NUMBER}""")
 _COMPARED_TO = re.compile(rf"""\b{_NUMBER}[\s)"]*+({_SIGN})[\s("${{]*+$""")
-_COMPOSED = re.compile(rf"major\w*+{_AFTER}\*\s*1000\b|\b1000\s*\*[\s(${{]*+\w*major", re.I)
+_COMPOSED = re.compile(
+    rf"major\w*+{_AFTER}\*\s*1000\b|\b1000\s*\*[\s(${{]*+\w*major"
+    r"|\*\s*1000[\s)]*+\+[\w\s()]{1,40}\*\s*100\b",
+    re.I,
+)
 _TESTS_ERA = re.compile(r"[<>]=?\s*(?:[89]|9000|10000|90000)\b|(?:LESS|GREATER)\w* \"?[89]0*\b")
 _MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
 # How many lines away the branch for the new encoding may stand.

@@ -27,7 +27,7 @@ _DEFINITION = re.compile(
     re.X,
 )
 # Within an enum or a typedef: the enumerators and the tag.
-_DECLARED = re.compile(r"(?:[{,]|\benum(?: class)?\b|\bstruct\b)\s*(\w+)")
+_DECLARED = re.compile(r"(?:[{,](?=\s*\w+\s*[,=}])|\benum(?: class)?\b|\bstruct\b)\s*(\w+)")
 # A port gives cuDNN's names to another library's functions, which mends nothing for cuDNN.
 _OTHER_VENDOR = re.compile(r"\b(miopen|hip|mudnn)", re.I)
 
