@@ -1,5 +1,6 @@
 """The command line: Invoke's, with this tool's exit statuses and stricter parsing."""
 
+import io
 import signal
 import sys
 import traceback
@@ -34,6 +35,8 @@ def mend(program: Program) -> None:
             raise Exit(f"cudnn-matrix: {error}{hint}", CannotRunError.status) from error
 
     def execute_with_status() -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, _interrupt)
         try:

@@ -49,7 +49,7 @@ def test_noise_that_outlasts_the_budget_is_inconclusive(invoke, sides):
 
 
 def test_arguments_arrive_as_typed_and_no_cudnn_is_labelled(invoke, sides, scratch):
-    words = ["a b", "", "--help", "--", "$HOME", "'", "{output}", "--cudnn", "é"]
+    words = ["a b", "", "--help", "--", "$HOME", "'", "{output}", "--cudnn", "é", "\udce9"]
     source = "import json, sys; json.dump(sys.argv[1:], open('seen', 'w')); print('1 samples/s')"
     done = invoke("compare", *sides, *RATE, "--", sys.executable, "-c", source, *words)
     assert json.loads((scratch / "seen").read_text()) == words
@@ -67,6 +67,18 @@ def test_a_child_that_maps_another_cudnn_is_an_error(invoke, sides, stored, tmp_
         f"asked for cuDNN 9.2.0, but the command mapped cuDNN 9.7.1 from {tmp_path}" in done.stdout
     )
     assert stored("compare")["comparisons"] == []
+
+
+def test_preload_comes_before_a_frameworks_own_wheel(invoke, sides, tmp_path, monkeypatch):
+    site = fakes.write(tmp_path / "site", fakes.cudnn("9.7.1", "nvidia/cudnn/"))
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    source = """
+        files = (folder + "/nvidia/cudnn/lib/libcudnn.so.9" for folder in sys.path)
+        ctypes.CDLL(next(filter(os.path.exists, files)))
+        print("1 samples/s")
+    """
+    assert "9.7.1" in invoke("compare", *sides, *RATE, *program(source), status=2).stdout
+    invoke("compare", *sides, *RATE, "--preload", *program(source))
 
 
 def test_preload_wins_over_an_rpath(invoke, sides, scratch, tmp_path):

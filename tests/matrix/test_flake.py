@@ -83,6 +83,11 @@ def test_a_hang_is_killed_with_its_children(invoke, sides, scratch, stored):
     assert not any(map(fakes.is_alive, (scratch / "pids").read_text().split()))
 
 
+def test_a_command_that_always_hangs_is_given_up(invoke, sides):
+    done = invoke("flake", *sides[:2], "--timeout", "0.1", "--", "sleep", "600", status=1)
+    assert "3 runs hung before any passed" in done.stdout
+
+
 def test_an_interrupt_leaves_no_process_and_no_verdict(invoke, invoke_command, sides, scratch):
     invoke("flake", *sides, "--runs", "1", "--", "true")
     with subprocess.Popen([*invoke_command, "flake", *sides, *program(HANG)]) as tool:

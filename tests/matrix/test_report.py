@@ -90,7 +90,7 @@ def test_junit_and_markdown_keep_names_as_text(hostile):
     suites = ElementTree.parse(hostile / "junit.xml").getroot()
     counts = {each.get("name"): (each.get("failures"), each.get("errors")) for each in suites}
     assert counts == {"old": ("2", "0"), "new": ("0", "1")}
-    assert suites[0][-1].get("name").startswith("<script>")
+    assert any(case.get("name").startswith("<script>") for case in suites[0])
     assert (
         r"| \<script\>document.title='ran'\</script\> \| " in (hostile / "summary.md").read_text()
     )

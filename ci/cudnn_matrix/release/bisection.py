@@ -43,9 +43,9 @@ class Fails:
             detail, log = f"the command {run.ending}", run.output[-LOG_TAIL:]
         if run.ending.status == CANNOT_TEST:
             raise NoSampleError(Status.SKIPPED, detail, log)
-        return (
-            Probe("", "good", detail) if run.ending.status == 0 else Probe("", "bad", detail, log)
-        )
+        if run.ending.status == 0:
+            return Probe(subject.record.name, "good", detail)
+        return Probe(subject.record.name, "bad", detail, log)
 
 
 @dataclass
@@ -67,7 +67,7 @@ class FailsOften:
             if abs(odds) < -math.log(statistics.FALSE_ALARMS):
                 raise NoSampleError(Status.INCONCLUSIVE, f"{detail}, which fits either end", log)
             is_bad = odds > 0
-        return Probe("", "bad" if is_bad else "good", detail, log)
+        return Probe(subject.record.name, "bad" if is_bad else "good", detail, log)
 
 
 @dataclass
@@ -79,7 +79,7 @@ class IsSlower:
     def __call__(self, subject: Subject, end: str | None) -> Probe:
         if self._good is None:
             self._good = subject
-            return Probe("", "good", "the baseline")
+            return Probe(subject.record.name, "good", "the baseline")
         comparisons = compare_speed(self.plan, self._good, [subject])
         _raise_steps(self._good.record)
         _raise_steps(subject.record)
@@ -92,7 +92,7 @@ class IsSlower:
         detail = f"{worst.name}: {worst.verdict}, at {worst.ratio:.2f} times the time"
         if verdict is Verdict.INCONCLUSIVE:
             raise NoSampleError(Status.INCONCLUSIVE, detail)
-        return Probe("", "bad" if verdict else "good", detail)
+        return Probe(subject.record.name, "bad" if verdict else "good", detail)
 
 
 def _raise_steps(record: LaneRecord) -> None:
@@ -140,10 +140,9 @@ def bisect(bench: Bench, good: str, bad: str, criterion: Criterion, results: Res
             refused = error.status is Status.INCOMPATIBLE
             refusal_is_bad |= refused and end == "bad"
             is_bad = refused and refusal_is_bad
-            probe = Probe("", "bad" if is_bad else "stepped over", str(error), error.log)
+            probe = Probe(names[index], "bad" if is_bad else "stepped over", str(error), error.log)
         except (CannotRunError, ProjectError) as error:
-            probe = Probe("", "stepped over", str(error).partition("\n")[0], str(error))
-        probe.cudnn = names[index]
+            probe = Probe(names[index], "stepped over", str(error).partition("\n")[0], str(error))
         outcome.probes.append(probe)
         say(f"cuDNN {probe.cudnn}: {probe.finding}: {probe.detail}")
         return probe.finding

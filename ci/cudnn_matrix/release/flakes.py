@@ -22,6 +22,7 @@ WHOLE = "the command"
 REPLAYED_SEEDS = 2
 REPLAYS = 5
 MAX_REPLAYED_SEEDS = 6
+MAX_HANGS = 3
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,9 @@ def _trial(trials: Trials, subject: Subject, seed: int) -> tuple[dict[str, bool]
     }
     is_fresh = written(trials.junit)
     with subject.sample(trials.command, trials.cwd, extra) as run:
+        if subject.hangs >= MAX_HANGS and not subject.accepted:
+            detail = f"{MAX_HANGS} runs hung before any passed, so the trials were given up"
+            raise NoSampleError(Status.FAILED, detail, run.output)
         named = [trials.junit] if trials.junit and is_fresh() else []
         failed: dict[str, bool] = {}
         try:

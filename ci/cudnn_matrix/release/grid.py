@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from cudnn_matrix.build.lane import reach
 from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.release.results import Cell, Status, Step
-from cudnn_matrix.release.subject import LOG_TAIL, Run, Subject
+from cudnn_matrix.release.results import Cell, Outcome, Status, Step
+from cudnn_matrix.release.subject import LOG_TAIL, Run, Subject, listed
 from cudnn_matrix.sdk.model import Version, parse_version
 from cudnn_matrix.sdk.provider import Runtime
 
@@ -23,35 +23,28 @@ def cross(probe: Sequence[str], build: Subject, name: str, runtime: Runtime) -> 
     title = f"{build.record.name} under {name}"
     try:
         with crossed.attempt(probe, None, {}) as run:
-            cell = _cell(run, crossed.foreign(run.ending.mapped), built, compatible, title)
+            outcome, detail = _outcome(run, crossed.foreign(run.ending.mapped), built)
     except CannotRunError as error:
-        cell = Cell("", "", "breaks", compatible, Step(title, Status.ERROR, str(error)))
-    cell.build, cell.runtime = build.record.name, name
-    return cell
-
-
-def _cell(run: Run, foreign: dict[str, str], built: Version, compatible: bool, title: str) -> Cell:
-    cell = Cell("", "", "breaks", compatible, Step(title, Status.FAILED))
-    others = ", ".join(f"cuDNN {release} from {folder}" for folder, release in foreign.items())
-    if run.refusal:
-        cell.outcome, detail, right = "refuses", run.refusal, not compatible
-    elif run.ending.status != 0:
-        detail, right = f"the probe {run.ending}, with no known words of refusal", False
-    elif not run.ending.mapped:
-        detail, right = "the probe passed, but mapped no cuDNN", False
-    elif foreign:
-        # A loader that looks for its own major may find one elsewhere on the machine.
-        suits = all(is_compatible(built, parse_version(v) or (0,)) for v in foreign.values())
-        cell.outcome, detail, right = (
-            "takes its own",
-            f"it mapped {others}",
-            suits and not compatible,
+        return Cell(
+            build.record.name, name, "breaks", compatible, Step(title, Status.ERROR, str(error))
         )
-    else:
-        cell.outcome, detail, right = "works", "it works", compatible
-    if right:
-        cell.step = Step(title, Status.PASSED, detail)
-    else:
-        cell.step.detail = f"it must {'work' if compatible else 'refuse'}, but: {detail}"
-        cell.step.log = run.output[-LOG_TAIL:]
-    return cell
+    step = Step(title, Status.PASSED, detail)
+    if outcome not in (["works"] if compatible else ["refuses", "takes its own"]):
+        detail = f"it must {'work' if compatible else 'refuse'}, but: {detail}"
+        step = Step(title, Status.FAILED, detail, run.output[-LOG_TAIL:])
+    return Cell(build.record.name, name, outcome, compatible, step)
+
+
+def _outcome(run: Run, foreign: dict[str, str], built: Version) -> tuple[Outcome, str]:
+    # Whatever it printed first, a crash is no refusal.
+    if run.refusal and (run.ending.status or 0) > 0:
+        return "refuses", run.refusal
+    if run.ending.status != 0:
+        return "breaks", f"the probe {run.ending}, which is no refusal"
+    if not run.ending.mapped:
+        return "breaks", "the probe passed, but mapped no cuDNN"
+    if not foreign:
+        return "works", "it works"
+    # A loader that looks for its own major may find one elsewhere on the machine.
+    suits = all(is_compatible(built, parse_version(each) or (0,)) for each in foreign.values())
+    return "takes its own" if suits else "breaks", f"it mapped {listed(foreign)}"

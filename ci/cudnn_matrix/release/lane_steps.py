@@ -66,7 +66,7 @@ def run_lane_steps(bench: Bench, journal: Journal, name: str, spec: str, cores: 
         try:
             detail = work()
             if not any(each.name == step for each in record.steps):
-                record.steps.append(Step(step, Status.PASSED, detail))
+                record.steps.append(Step(step, Status.PASSED, detail, tail(log)))
         except (MatrixError, OSError) as error:
             record.steps.append(failure(step, error, tail(log)))
         journal.keep(sdk.name, entry)
@@ -86,7 +86,7 @@ class _Steps:
     def built(self) -> str:
         self.subject.record.evidence = "built"
         result = check_built(self.subject.project, self.lane.wheel)
-        self.log.write_text(findings.hygiene(result))
+        self.log.write_text(findings.hygiene(result) if result.findings else "")
         require_clean(result)
         return self.lane.wheel.name
 
@@ -105,7 +105,9 @@ class _Steps:
             subject.record.evidence = str(result.outcomes.evidence(subject.runtime.cudnn))
         if faults := result.faults or ([] if own else ["the tests never mapped the lane's cuDNN"]):
             raise ProjectError("; ".join(faults))
-        return f"{result.outcomes.passed} passed, {result.outcomes.skipped.total()} skipped"
+        skipped = result.outcomes.skipped
+        self.log.write_text("".join(f"{n} skipped: {why}\n" for why, n in skipped.most_common()))
+        return f"{result.outcomes.passed} passed, {skipped.total()} skipped"
 
     def trials(self) -> str:
         project, record = self.subject.project, self.subject.record
@@ -115,7 +117,10 @@ class _Steps:
         flakes.run_trials(
             flakes.Trials(["python", *command[1:]], seeds, self.cores), [self._testing()]
         )
-        return f"{len(record.tallies)} tests, with seeds {seeds[0]} to {seeds[-1]}"
+        detail = f"{len(record.tallies)} tests, with seeds {seeds[0]} to {seeds[-1]}"
+        if failing := sum(bool(each.failing_seeds) for each in record.tallies.values()):
+            raise ProjectError(f"failures in {failing} of {detail}")
+        return detail
 
     def _testing(self) -> Subject:
         extra = self.subject.project.matrix.release.test_variables

@@ -7,6 +7,8 @@ from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.release.flakes import flakes_of
 from cudnn_matrix.release.results import LaneRecord, Results, Status, Step, read_results
 
+_MISSING = Step("results", Status.ERROR, "this lane is missing: no result holds it")
+
 
 def merge(paths: Sequence[Path], wanted: Sequence[str]) -> Results:
     """Without `wanted`, a result with one lane of matrix.toml asks for them all."""
@@ -25,7 +27,7 @@ def merge(paths: Sequence[Path], wanted: Sequence[str]) -> Results:
         _tell_apart(part, {lane.name for lane in merged.lanes}, number)
         merged.notes += [each for each in part.notes if each not in merged.notes]
         merged.steps += [s for s in part.steps if s not in merged.steps]
-        merged.lanes += [lane for lane in part.lanes if lane.cudnn or lane.steps != [_MISSING]]
+        merged.lanes += [lane for lane in part.lanes if lane.steps != [_MISSING]]
         merged.grid += part.grid
         merged.comparisons += part.comparisons
     present = {lane.name for lane in merged.lanes}
@@ -36,9 +38,6 @@ def merge(paths: Sequence[Path], wanted: Sequence[str]) -> Results:
     if merged.grid and len(merged.grid) < len(present) ** 2:
         merged.notes.append("Builds were crossed only with the run times on their own machine.")
     return merged
-
-
-_MISSING = Step("results", Status.ERROR, "this lane is missing: no result holds it")
 
 
 def _tell_apart(part: Results, taken: set[str], number: int) -> None:

@@ -1,5 +1,6 @@
 """What a run found, as it is stored in results.json. The terminal and the pages are views of it."""
 
+import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal
@@ -15,6 +16,7 @@ FILE = "results.json"
 MAX_BYTES = 256 * 2**20
 
 Value = Annotated[float, msgspec.Meta(gt=0)]
+Outcome = Literal["works", "refuses", "takes its own", "breaks"]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -101,7 +103,7 @@ class Cell(Struct):
 
     build: str
     runtime: str
-    outcome: Literal["works", "refuses", "takes its own", "breaks"]
+    outcome: Outcome
     compatible: bool
     step: Step
 
@@ -190,6 +192,12 @@ class Results(Struct, kw_only=True):
     bisection: Bisection | None = None
 
 
+def readable(results: Results) -> Results:
+    """With `?` for each byte of an argument or a path that is not UTF-8."""
+    text = json.dumps(msgspec.to_builtins(results), ensure_ascii=False)
+    return msgspec.json.decode(text.encode(errors="replace"), type=Results)
+
+
 class _Heading(Struct):
     tool: object = None
     format: object = None
@@ -206,7 +214,7 @@ def read_results(path: Path) -> Results:
         if heading.tool != TOOL:
             raise CannotRunError(f"{path} is not a result of {TOOL}")
         if heading.format != FORMAT:
-            raise CannotRunError(f"{path} has format {heading.format}, but {FORMAT} is read here")
+            raise CannotRunError(f"{path} has format {heading.format!r}, not {FORMAT}")
         return msgspec.json.decode(text, type=Results)
     except OSError as error:
         raise CannotRunError(f"cannot read {path}: {error.strerror}") from error

@@ -73,6 +73,7 @@ class Subject:
     python: Path | None
     # Once a run has passed, words of refusal in a later one are only a warning beside its fault.
     accepted: bool = False
+    hangs: int = 0
 
     @contextmanager
     def attempt(self, command: Sequence[str], cwd: Path | None, extra: Env) -> Iterator[Run]:
@@ -95,12 +96,13 @@ class Subject:
         with self.attempt(command, cwd, extra) as run:
             self.note(run.ending.mapped)
             if foreign := self.foreign(run.ending.mapped):
-                others = " and ".join(f"cuDNN {v} from {path}" for path, v in foreign.items())
+                others = listed(foreign)
                 detail = f"asked for cuDNN {self.record.cudnn}, but the command mapped {others}"
                 if "--preload" not in self.options and not self.python:
                     detail += " (try --preload)"
                 raise NoSampleError(Status.ERROR, detail, run.output)
             self.accepted |= run.ending.status == 0
+            self.hangs += run.ending.status is None
             if run.refusal and not self.accepted:
                 detail = f"cuDNN {self.record.cudnn} was refused: {run.refusal}"
                 raise NoSampleError(Status.INCOMPATIBLE, detail, run.output)
@@ -126,6 +128,10 @@ class Subject:
                 start = output.rfind("\n", 0, found.start()) + 1
                 return output[start : start + 500].partition("\n")[0].strip() or found[0]
         return None
+
+
+def listed(releases: dict[str, str]) -> str:
+    return " and ".join(f"cuDNN {release} from {folder}" for folder, release in releases.items())
 
 
 def record_of(name: str, runtime: Runtime) -> LaneRecord:

@@ -14,7 +14,7 @@ from cudnn_matrix.release.flakes import flakes_of, run_trials
 from cudnn_matrix.release.merge import merge
 from cudnn_matrix.release.options import described
 from cudnn_matrix.release.release_test import run_release_test
-from cudnn_matrix.release.results import Results
+from cudnn_matrix.release.results import Results, readable
 from cudnn_matrix.release.speed import compare_speed
 from cudnn_matrix.report import files, text
 from cudnn_matrix.report.verdict import EXIT_STATUS, status_of
@@ -207,6 +207,7 @@ def report(_: Context, dir: list[str], cudnn: list[str], output: str | None = No
 
 
 def _conclude(results: Results, folder: Path) -> None:
+    results = readable(results)
     results.status = status_of(results)
     print(text.terminal(results), flush=True)
     files.write(results, folder)

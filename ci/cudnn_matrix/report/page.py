@@ -12,7 +12,9 @@ from cudnn_matrix.release.results import Results
 from cudnn_matrix.report.tables import Plot, replays, tables
 from cudnn_matrix.report.verdict import checks, reason
 
-_WIDTH, _MARGIN = 260, 24
+_WIDTH, _MARGIN, _TICK_GAP = 240, 16, 32
+# The roundest come first, and the rest where there is room.
+_TICKS = (1, 10, 0.1, 100, 0.01, 2, 0.5, 5, 0.2, 1.5, 1.1, 0.9, 1.25, 0.8, 1.05, 0.95)
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -24,8 +26,10 @@ class Axis:
         marks = [math.log(x) for each in plots for x in (each.value, *each.band)]
         room = 0.25 * (max(marks) - min(marks))
         self._low, self._high = min(marks) - room, max(marks) + room
-        self.ticks = [math.exp(self._low), 1.0, math.exp(self._high)]
-        self.ticks = [t for t in self.ticks if t == 1 or abs(self(t) - self(1)) > 30]
+        self.ticks: list[float] = []
+        for tick in (each for each in _TICKS if self._low <= math.log(each) <= self._high):
+            if all(abs(self(tick) - self(other)) > _TICK_GAP for other in self.ticks):
+                self.ticks.append(tick)
 
     def __call__(self, ratio: float) -> float:
         share = (math.log(ratio) - self._low) / ((self._high - self._low) or 1)

@@ -24,10 +24,11 @@ class Check:
 
 def checks(results: Results) -> list[Check]:
     found = [Check(results.task, each) for each in results.steps]
+    found += _stability(results)
     found += [Check(lane.name, each) for lane in results.lanes for each in lane.steps]
     found += [Check("grid", cell.step) for cell in results.grid]
     if results.bisection is None:
-        return [*found, *_speed(results), *_stability(results)]
+        return [*found, *_speed(results)]
     if suspects := results.bisection.suspects:
         which = f"one of {', '.join(suspects)}" if suspects[1:] else suspects[0]
         detail = f"the first bad release is {which}; the last good is {results.bisection.last_good}"
