@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 
 from cudnn_matrix.checks.findings import Finding, skipped
 from cudnn_matrix.checks.includes import Tree, closure
@@ -50,7 +50,7 @@ class Guards:
         for source in tree.sources.values():
             for macro in source.macros:
                 self._macros[macro.name].setdefault(source, []).append(macro)
-        self._includers = cache(lambda source: tree.reaching([source]))
+        self._includers = lru_cache(_MANY_DEFINERS)(lambda source: tree.reaching([source]))
         self._verdicts: dict[Branch, Verdict] = {}
         # For each branch: its own state, and that of the next branch of its #if.
         self._states: dict[Branch | None, tuple[_State, _State]] = {None: (_State(), _State())}
@@ -141,6 +141,10 @@ class Guards:
             self.skipped.append(skipped(self._tree.name(source), reason, line.number))
             return Verdict(None)
 
+    def _reaches(self, user: Source, header: Source) -> bool:
+        directly = any(target is header for _, target in self._tree.includes[user])
+        return directly or user in self._includers(header)
+
     def _definitions(
         self, name: str, user: Source, line: int
     ) -> Iterator[tuple[Macro, _State, bool]]:
@@ -153,7 +157,7 @@ class Guards:
         )
         headers = [each for each in near if each is not user and each.is_header]
         visible = [
-            (s, m) for s in headers if common or user in self._includers(s) for m in everywhere[s]
+            (s, m) for s in headers if common or self._reaches(user, s) for m in everywhere[s]
         ]
         # The order of includes is not followed, so headers that differ settle nothing.
         agreed = 1 in (len({s for s, _ in visible}), len({m.body for _, m in visible}))
