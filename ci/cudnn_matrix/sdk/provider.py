@@ -151,6 +151,10 @@ class Provider:
         others = ", ".join(nearest(wanted, known)) or "none"
         raise CannotRunError(f"there is no cuDNN {dotted(wanted)} in {where}. Nearest: {others}")
 
+    def gpu_libraries(self, cuda: int) -> list[Path]:
+        """Fetches the entries that a cuDNN for that CUDA needs on a GPU."""
+        return [self._entry(each) for each in _runtimes(cuda)]
+
     def _entry(self, entry: str) -> Path:
         return self.store.ensure(entry, self.pins.get(entry), lambda: self.catalog.packages(entry))
 
@@ -175,10 +179,10 @@ class Provider:
         gpu = find_gpu()
         lib_dirs = [found.lib_dir, *found.sibling_lib_dirs()]
         # cuBLAS is half a gigabyte: fetch it only for a GPU, or a cuDNN that links to it.
-        runtimes = _runtimes(cuda) if gpu else []
+        runtimes = self.gpu_libraries(cuda) if gpu else []
         if not gpu and any("cublas" in each for each in found.missing_libraries(lib_dirs)):
-            runtimes = [runtime_entry(cuda)]
-        for folder in map(self._entry, runtimes):
+            runtimes = [self._entry(runtime_entry(cuda))]
+        for folder in runtimes:
             lib_dirs += [*folder.glob("targets/*/lib"), *folder.glob("nvidia/*/lib")]
         return lib_dirs
 
