@@ -66,10 +66,11 @@ class Registry(ThreadingHTTPServer):
     def handle_error(self, *_):
         """Some tests kill the client."""
 
-    def add_wheel(self, name, version, files):
+    def add_wheel(self, name, version, files, requires=()):
+        needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
         stem = f"{name.replace('-', '_')}-{version}"
         info = {
-            "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+            "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
             "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
             "RECORD": "",
         }

@@ -1,0 +1,1 @@
+"""Builds the developer image of a lane, and runs things in it."""

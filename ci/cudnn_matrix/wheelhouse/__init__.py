@@ -1,0 +1,1 @@
+"""Packs wheels for a host with no network."""
