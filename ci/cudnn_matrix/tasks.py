@@ -10,12 +10,14 @@ from invoke.tasks import task
 from cudnn_matrix import check_tasks
 from cudnn_matrix.config import CONFIG, Project
 from cudnn_matrix.console import say
+from cudnn_matrix.container.tasks import container
 from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.release import tasks as release_tasks
 from cudnn_matrix.report import render
 from cudnn_matrix.sdk.lock import LOCK, update_lock
 from cudnn_matrix.sdk.model import dotted
 from cudnn_matrix.sdk.provider import Provider
+from cudnn_matrix.wheelhouse.tasks import wheelhouse
 
 
 def _provider() -> Provider:
@@ -71,3 +73,5 @@ def lock(_: Context) -> None:
 collection = Collection(
     *release_tasks.TASKS, *check_tasks.TASKS, Collection("sdk", list_releases, fetch, prune, lock)
 )
+collection.add_task(container)
+collection.add_task(wheelhouse)
