@@ -1,4 +1,7 @@
-"""The tasks that work on anybody's tree or environment."""
+"""The tasks that work on anybody's tree or environment.
+
+Each imports its check only when it runs, so that no other task waits for it.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,17 +9,12 @@ from pathlib import Path
 from invoke.context import Context
 from invoke.tasks import task
 
-from cudnn_matrix.checks.doctor.run import diagnose
 from cudnn_matrix.checks.findings import Finding, errors
-from cudnn_matrix.checks.hygiene import check_built, check_hygiene
-from cudnn_matrix.checks.scan.api import read_api
-from cudnn_matrix.checks.scan.run import scan as run_scan
 from cudnn_matrix.config import CONFIG, Project
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import CannotRunError, ProjectError
-from cudnn_matrix.report import diagnosis, findings
+from cudnn_matrix.report import findings
 from cudnn_matrix.report.sarif import as_sarif
-from cudnn_matrix.sdk.headers import headers_of
 from cudnn_matrix.sdk.provider import Provider
 
 _PATH_HELP = "The root of a source tree or an install, a shared library, or a wheel."
@@ -65,6 +63,8 @@ def hygiene(
     format: str = "text",
 ) -> None:
     """Check that headers and built libraries force nothing unwanted on their users."""
+    from cudnn_matrix.checks.hygiene import check_built, check_hygiene
+
     _check_format(format)
     target = _existing(path)
     if target.is_dir():
@@ -83,6 +83,10 @@ def hygiene(
 )
 def scan(_: Context, path: str, cudnn: list[str], format: str = "text") -> None:
     """Say what will break on a release of cuDNN, before anything is built."""
+    from cudnn_matrix.checks.scan.api import read_api
+    from cudnn_matrix.checks.scan.run import scan as run_scan
+    from cudnn_matrix.sdk.headers import headers_of
+
     _check_format(format)
     target = _existing(path)
     if not cudnn:
@@ -103,6 +107,9 @@ def scan(_: Context, path: str, cudnn: list[str], format: str = "text") -> None:
 )
 def doctor(_: Context, binary: list[str], python: str | None = None, format: str = "text") -> None:
     """Find every cuDNN in reach, which one wins, and what is wrong with it."""
+    from cudnn_matrix.checks.doctor.run import diagnose
+    from cudnn_matrix.report import diagnosis
+
     _check_format(format)
     result = diagnose(python, [_existing(each, "file") for each in binary])
     if format == "sarif":

@@ -4,7 +4,6 @@ import io
 import signal
 import sys
 import traceback
-from importlib.metadata import version
 from itertools import pairwise
 
 from invoke.exceptions import Exit, ParseError
@@ -82,6 +81,8 @@ def _require_values(program: Program) -> None:
 
 
 def main() -> None:
+    from importlib.metadata import version
+
     program = Program(namespace=collection, name="cudnn-matrix", version=version("cudnn-matrix"))
     mend(program)
     program.run(sys.argv)

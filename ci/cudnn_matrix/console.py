@@ -6,10 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-from rich import progress
-from rich.console import Console
-
 OnProgress = Callable[[int, int], None]
 
 
@@ -34,6 +30,9 @@ class Progress:
 @contextmanager
 def download_progress(title: str) -> Iterator[OnProgress]:
     """Yields a callback for (bytes done, bytes in all): a bar on a terminal, lines in a log."""
+    from rich import progress
+    from rich.console import Console
+
     say(f"downloading {title}")
     console = Console(stderr=True)
     if console.is_terminal:
@@ -58,6 +57,8 @@ def download_progress(title: str) -> Iterator[OnProgress]:
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
     """Holds the lock beside `path`, saying so if it must wait. The kernel frees it on a kill."""
+    from filelock import FileLock, Timeout
+
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.with_name(f".{path.name}.lock"), thread_local=False)
     try:

@@ -1,5 +1,6 @@
 import re
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -92,3 +93,9 @@ def test_bare_nox_gets_the_tools_dependencies():
     declared = tomllib.loads((ROOT / "ci/pyproject.toml").read_text())["project"]["dependencies"]
     assert bare == [each for each in declared if not each.startswith(RATTLER.name)]
     assert f"{RATTLER.name}=={RATTLER.version}\n" in (ROOT / "ci/constraints.txt").read_text()
+
+
+def test_a_task_waits_for_no_library_that_only_others_need():
+    code = "import sys, cudnn_matrix.cli; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"filelock", "jinja2", "numpy", "rich", "scipy"} & set(imported)

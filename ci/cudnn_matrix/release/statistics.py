@@ -1,11 +1,11 @@
-"""The statistics, as pure functions. docs/release-test.md gives the method."""
+"""The statistics, as pure functions. docs/release-test.md gives the method.
+
+SciPy is imported where it is used, which spares the other tasks a second.
+"""
 
 import math
 from collections.abc import Sequence
 from statistics import fmean, geometric_mean
-
-# SciPy loads its modules on first use, which spares the other tasks a second.
-import scipy
 
 from cudnn_matrix.release.results import Ratio, Series, Verdict
 
@@ -18,6 +18,8 @@ CONFIDENCE = 0.95
 
 def judge(name: str, baseline: Series, candidate: Series, threshold: float, family: int) -> Ratio:
     """A t interval on logarithms, for one of `family` figures. Each side needs two values."""
+    from scipy.special import stdtrit
+
     sign = -1 if candidate.higher_is_better else 1
     old, new = ([sign * math.log(v) for v in side.values] for side in (baseline, candidate))
     old_variance, new_variance = _variance(old), _variance(new)
@@ -28,7 +30,7 @@ def judge(name: str, baseline: Series, candidate: Series, threshold: float, fami
         pooled / len(old) + pooled / len(new), old_variance / len(old) + new_variance / len(new)
     )
     tail = FALSE_ALARMS / (family * len(LOOKS))
-    margin = -float(scipy.special.stdtrit(freedom, tail)) * math.sqrt(variance)
+    margin = -float(stdtrit(freedom, tail)) * math.sqrt(variance)
     change = fmean(new) - fmean(old)
     bound = math.log1p(threshold)
     if abs(change) > max(margin, bound):
@@ -52,15 +54,19 @@ def _variance(values: Sequence[float]) -> float:
 
 def rate_interval(failures: int, runs: int) -> tuple[float, float]:
     """Clopper and Pearson's exact interval. With no failure it is one-sided."""
-    test = scipy.stats.binomtest(failures, runs, alternative="two-sided" if failures else "less")
+    from scipy.stats import binomtest
+
+    test = binomtest(failures, runs, alternative="two-sided" if failures else "less")
     interval = test.proportion_ci(CONFIDENCE)
     return float(interval.low), float(interval.high)
 
 
 def fails_more(one: tuple[int, int], other: tuple[int, int]) -> float:
     """Fisher's exact p-value that `one` fails more than `other`; each is (failures, runs)."""
+    from scipy.stats import hypergeom
+
     runs, failures = one[1] + other[1], one[0] + other[0]
-    return float(scipy.stats.hypergeom.sf(one[0] - 1, runs, failures, one[1]))
+    return float(hypergeom.sf(one[0] - 1, runs, failures, one[1]))
 
 
 def follows_seed(failures: int, runs: int, replays: int, failed_replays: int) -> bool | None:
@@ -72,9 +78,10 @@ def follows_seed(failures: int, runs: int, replays: int, failed_replays: int) ->
 
 def odds_of_bad(seen: tuple[int, int], good: tuple[int, int], bad: tuple[int, int]) -> float:
     """The logarithm of how much likelier `seen` is at the bad end's rate than at the good end's."""
+    from scipy.stats import betabinom
 
     def likelihood(failures: int, runs: int) -> float:
         # Jeffreys' prior, so that an end with no failure does not rule one out.
-        return float(scipy.stats.betabinom.logpmf(*seen, failures + 0.5, runs - failures + 0.5))
+        return float(betabinom.logpmf(*seen, failures + 0.5, runs - failures + 0.5))
 
     return likelihood(*bad) - likelihood(*good)

@@ -3,11 +3,14 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from cudnn_matrix.checks.findings import Finding, errors
-from cudnn_matrix.checks.hygiene import Hygiene
-from cudnn_matrix.checks.scan.run import Scan
 from cudnn_matrix.sdk.model import dotted
+
+if TYPE_CHECKING:
+    from cudnn_matrix.checks.hygiene import Hygiene
+    from cudnn_matrix.checks.scan.run import Scan
 
 
 def as_text(findings: Sequence[Finding], summary: str) -> str:
@@ -35,7 +38,7 @@ def tally(findings: Sequence[Finding]) -> str:
     return f"findings: {errors(findings)}, notes: {len(findings) - errors(findings)}"
 
 
-def hygiene_summary(result: Hygiene) -> str:
+def hygiene_summary(result: "Hygiene") -> str:
     facts = []
     if result.headers or not result.libraries:
         facts += [
@@ -49,11 +52,11 @@ def hygiene_summary(result: Hygiene) -> str:
     return f"Hygiene: {', '.join(facts)}, {tally(result.findings)}"
 
 
-def hygiene(result: Hygiene) -> str:
+def hygiene(result: "Hygiene") -> str:
     return as_text(result.findings, hygiene_summary(result))
 
 
-def scan_summary(result: Scan) -> str:
+def scan_summary(result: "Scan") -> str:
     return (
         f"Scan for cuDNN {', '.join(map(dotted, result.releases))}: {result.files} files and "
         f"{result.libraries} libraries read, {result.unresolved_includes} includes unresolved, "

@@ -6,8 +6,6 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from cudnn_matrix.release.results import Results
 from cudnn_matrix.report.tables import Plot, replays, tables
 from cudnn_matrix.report.verdict import checks, reason
@@ -37,6 +35,8 @@ class Axis:
 
 
 def page(results: Results) -> str:
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
     logs = [(f"{each.group}: {each.step.name}", each.step.log) for each in checks(results)]
     logs += (
         [(f"cuDNN {p.cudnn}", p.log) for p in results.bisection.probes] if results.bisection else []

@@ -8,6 +8,8 @@ from urllib.parse import quote
 
 from cudnn_matrix.checks.findings import RULES, Finding
 
+_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
+
 
 def as_sarif(findings: Sequence[Finding], root: Path) -> str:
     rules = [
@@ -19,7 +21,7 @@ def as_sarif(findings: Sequence[Finding], root: Path) -> str:
         "originalUriBaseIds": {"ROOT": {"uri": root.resolve().as_uri().removesuffix("/") + "/"}},
         "results": [_result(each) for each in findings],
     }
-    return json.dumps({"version": "2.1.0", "runs": [run]}, indent=2)
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2)
 
 
 def _result(finding: Finding) -> dict[str, object]:
