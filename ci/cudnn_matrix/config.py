@@ -4,12 +4,13 @@ import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from cudnn_matrix.checks.settings import HygieneTable
 from cudnn_matrix.errors import CannotRunError, did_you_mean
+from cudnn_matrix.mistakes import explain
 from cudnn_matrix.table import Table
 
 FORMAT = 1
@@ -28,6 +29,7 @@ class LaneTable(Table, frozen=True):
 
 
 class BuildTable(Table, frozen=True):
+    conan_home: Literal["lane", "user"] = "lane"
     header_requires: tuple[str, ...] = ()
     defines: dict[str, str] = msgspec.field(default_factory=dict)
     cuda_defines: dict[str, str] = msgspec.field(default_factory=dict)
@@ -137,13 +139,12 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def _read_matrix(path: Path) -> Matrix:
     data = read_toml(path)
-    if data.get("format") != FORMAT:
+    # A misspelt `format` is a wrong key like any other.
+    misspelt = "format" not in data and did_you_mean("format", data)
+    if data.get("format") != FORMAT and not misspelt:
         found = f"format = {data['format']!r}" if "format" in data else "no `format`"
         raise CannotRunError(f"{path} has {found}, but this cudnn-matrix reads format = {FORMAT}")
     try:
         return msgspec.convert(data, Matrix)
     except msgspec.ValidationError as error:
-        unknown = re.search(r"unknown field `(.+?)`", str(error))
-        keys = [f.encode_name for t in Table.__subclasses__() for f in msgspec.structs.fields(t)]
-        hint = did_you_mean(unknown[1], set(keys) - {unknown[1]}) if unknown else ""
-        raise CannotRunError(f"{path}: {error}.{hint}") from error
+        raise CannotRunError(explain(path, data, Matrix)) from error
