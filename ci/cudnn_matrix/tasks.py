@@ -7,7 +7,8 @@ from invoke.collection import Collection
 from invoke.context import Context
 from invoke.tasks import task
 
-from cudnn_matrix import check_tasks
+from cudnn_matrix import adoption, check_tasks
+from cudnn_matrix.build.conan import Conan
 from cudnn_matrix.config import CONFIG, Project
 from cudnn_matrix.console import say
 from cudnn_matrix.container.tasks import container
@@ -70,8 +71,18 @@ def lock(_: Context) -> None:
     print(f"{LOCK} pins {', '.join(pins)}")
 
 
-collection = Collection(
-    *release_tasks.TASKS, *check_tasks.TASKS, Collection("sdk", list_releases, fetch, prune, lock)
-)
-collection.add_task(container)
-collection.add_task(wheelhouse)
+@task(help={"cudnn": "A SPEC."})
+def conan(_: Context, cudnn: str) -> None:
+    """Describe a cuDNN and its toolchain to your Conan, and print a profile that takes them."""
+    print(Conan().describe(_provider().sdk(cudnn)), end="")
+
+
+@task
+def init(_: Context) -> None:
+    """Give the CMake project in this folder lanes, checks and a release test."""
+    for line in adoption.adopt(Path.cwd()):
+        print(line)
+
+
+_SDK = Collection("sdk", list_releases, fetch, prune, lock, conan)
+collection = Collection(init, *release_tasks.TASKS, *check_tasks.TASKS, container, wheelhouse, _SDK)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib import metadata
 
 import fakes
 import pytest
@@ -34,12 +35,15 @@ def lane(nox, tmp_path):
     return lambda *more, **options: nox("build", "--cudnn", "../an sdk", *more, **options)
 
 
-def test_a_lane_compiles_once_and_reaches_loaded(lane):
+def test_a_lane_compiles_once_and_reaches_loaded(lane, sample):
     first = lane()
     assert first.count("Building CXX object") == 1
     assert "cuDNN loaded   9.10.2 (libcudnn.so.9)" in first
     assert "evidence       loaded (no GPU here)" in first
     assert "2 passed, 0 failed, 0 skipped" in first
+    (installed,) = metadata.distributions(path=map(str, sample.glob("build/lanes/*/env")))
+    assert installed.version == "1.0+cudnn9.10.2.cu12"
+    assert 'nvidia-cudnn-cu12==9.10.2.*; extra == "cudnn"' in installed.requires
     again = lane("tests/check_sample.py::test_cudnn_opens")
     assert "Building CXX object" not in again
     assert "running Conan" not in again
@@ -78,6 +82,7 @@ def test_a_cpu_build_counts_skips_with_their_reasons(nox, sample):
     config.write_text(config.read_text().replace('.py"]', '.py", "tests/check_more.py"]'))
     output = nox("build", "--cudnn", "cpu")
     assert "1 passed, 0 failed, 2 skipped" in output
+    assert "/sample-1.0+cpu-" in output
     assert "1 skipped: built without cuDNN" in output
     assert "1 skipped: could not import 'absent'" in output
 

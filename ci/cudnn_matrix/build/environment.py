@@ -53,7 +53,8 @@ class Environments:
         stamp = Stamp(folder / "stamp", *inputs)
         with exclusive(folder):
             if not (stamp.is_current() and environment.python.exists()):
-                say(f"installing {', '.join([*requires, *bare])} in {folder}")
+                if requires or bare:
+                    say(f"installing {', '.join([*requires, *bare])} in {folder}")
                 _create(folder)
                 constraints = [f"--constraint={each.as_uri()}" for each in pins]
                 if requires:

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from cudnn_matrix.build.cmake import prepare
 from cudnn_matrix.build.environment import Environment, Environments
+from cudnn_matrix.build.label import labelled
 from cudnn_matrix.build.wheel import Packaging, build_wheel
 from cudnn_matrix.config import CPU
 from cudnn_matrix.console import exclusive
@@ -14,14 +16,32 @@ from cudnn_matrix.process import prepended
 from cudnn_matrix.sdk.model import dotted
 from cudnn_matrix.sdk.provider import Provider, Runtime, Sdk
 
+BUILD_VARIABLE = "CUDNN_MATRIX_BUILD"
+
 
 @dataclass(frozen=True)
 class Lane:
     sdk: Sdk | None
     architectures: list[str]
     folder: Path
-    wheel: Path
+    # None for a project that CTest tests where it was built.
+    wheel: Path | None
     environment: Environment
+
+    @property
+    def build_folder(self) -> Path:
+        return self.folder / "cmake"
+
+    @property
+    def product(self) -> Path:
+        return self.wheel or self.build_folder
+
+
+def building_environment(environments: Environments) -> Environment:
+    """One for all lanes gives the sources of a build requirement one path, and so one cache key."""
+    project = environments.project
+    requires = Packaging.of(project).build_requires
+    return environments.shared("build", requires, project.matrix.build.header_requires)
 
 
 def testing_environment(environments: Environments, sdk: Sdk | None) -> Environment:
@@ -46,16 +66,26 @@ def built_lane(
     log: Path | None = None,
     wheel: Path | None = None,
 ) -> Iterator[Lane]:
-    """Builds a lane, unless its `wheel` is given, and installs it over `base`.
+    """Builds a lane, unless its `wheel` is given, and installs any wheel over `base`.
 
     No other process touches it while it is open.
     """
     architectures = sdk.toolchain.architectures(sdk.cudnn.version, sdk.gpu, arch) if sdk else []
-    folder = environments.project.work_folder("lanes", sdk.name if sdk else CPU)
+    project = environments.project
+    folder = project.work_folder("lanes", sdk.name if sdk else CPU)
     with exclusive(folder):
-        wheel = wheel or build_wheel(environments, sdk, architectures, folder, log)
-        installed = environments.with_wheel(base, wheel, folder / "env")
-        variables = installed.variables | _variables(Provider(environments.project), sdk)
+        if wheel is None:
+            has_wheel = Packaging.of(project).has_wheel
+            # CTest's tests keep the interpreter that CMake found, so that must be the tests' own.
+            builder = building_environment(environments) if has_wheel else base
+            build = prepare(project, builder, sdk, architectures, folder, log)
+            if has_wheel:
+                wheel = labelled(build_wheel(build, builder.python, folder / "dist"), sdk)
+            else:
+                build.compile()
+        installed = environments.with_wheel(base, wheel, folder / "env") if wheel else base
+        variables = installed.variables | _variables(Provider(project), sdk)
+        variables[BUILD_VARIABLE] = str(folder / "cmake")
         yield Lane(sdk, architectures, folder, wheel, Environment(installed.python, variables))
 
 

@@ -1,6 +1,8 @@
 """Reads from a test run's JUnit XML how far it got with a cuDNN."""
 
+import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
@@ -9,6 +11,10 @@ from xml.etree import ElementTree
 from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.sdk.cudnn import Cudnn
 from cudnn_matrix.sdk.model import dotted
+
+# How a test records evidence where it cannot set a property, as under CTest.
+_PRINTED = re.compile(r"^(cudnn_(?:loaded|library|executed))=(.+?)\s*$", re.M)
+_NOT_RUN = ("notrun", "disabled")
 
 
 class Evidence(IntEnum):
@@ -34,13 +40,25 @@ class Outcomes:
         for case in _cases(junit):
             if _failed(case):
                 outcomes.failed += 1
+            elif case.get("status") == "disabled":
+                outcomes.skipped["disabled"] += 1
             elif (skip := case.find("skipped")) is not None:
-                outcomes.skipped[_skip_reason(skip)] += 1
+                outcomes.skipped[_skip_reason(case, skip)] += 1
             else:
                 outcomes.passed += 1
                 for each in case.iter("property"):
                     outcomes.properties[each.get("name", "")].add(each.get("value", ""))
+                for name, value in _PRINTED.findall(case.findtext("system-out", "")):
+                    outcomes.properties[name].add(value)
         return outcomes
+
+    def witness(self, cudnn: Cudnn, mapped: Iterable[Path]) -> None:
+        """Where no test says which cuDNN it loaded, the files that the tests mapped do."""
+        if not self.properties["cudnn_loaded"]:
+            for file in mapped:
+                own = cudnn.owns(file)
+                self.properties["cudnn_loaded"].add(dotted(cudnn.version) if own else str(file))
+                self.properties["cudnn_library"].add(str(file.parent))
 
     def evidence(self, cudnn: Cudnn) -> Evidence:
         """The level reached with this very cuDNN. A trace of any other voids it all."""
@@ -58,8 +76,9 @@ def failures_by_test(junit: Path) -> dict[str, bool]:
     """Whether each test that ran failed."""
     failed: dict[str, bool] = {}
     for case in _cases(junit):
-        if _failed(case) or (case.find("skipped") is None and case.get("status") != "notrun"):
-            name = "::".join(filter(None, (case.get("classname"), case.get("name"))))
+        if _failed(case) or (case.find("skipped") is None and case.get("status") not in _NOT_RUN):
+            parts = dict.fromkeys((case.get("classname"), case.get("name")))
+            name = "::".join(filter(None, parts))
             failed[name] = failed.get(name, False) or _failed(case)
     return failed
 
@@ -75,11 +94,17 @@ def _cases(junit: Path) -> list[ElementTree.Element]:
 
 
 def _failed(case: ElementTree.Element) -> bool:
+    if case.get("status") == "notrun" and (skip := case.find("skipped")) is not None:
+        # CTest reports as skipped a test whose program is missing, too.
+        return not skip.get("message", "SKIP_").startswith("SKIP_")
     return case.find("failure") is not None or case.find("error") is not None
 
 
-def _skip_reason(skip: ElementTree.Element) -> str:
+def _skip_reason(case: ElementTree.Element, skip: ElementTree.Element) -> str:
     reason = skip.get("message") or "no reason given"
+    # CTest gives only the rule that made it a skip. The test's last line is likelier to say why.
+    if reason.startswith("SKIP_"):
+        return case.findtext("system-out", "").strip().rpartition("\n")[2] or reason
     # For a whole module, pytest gives the reason only in the text, as a tuple's last item.
     if reason == "collection skipped" and skip.text:
         return skip.text.partition("Skipped: ")[2][:-2] or reason

@@ -63,13 +63,16 @@ def check_hygiene(
     return replace(result, findings=findings)
 
 
-def check_built(project: Project, wheel_path: Path) -> Hygiene:
-    """The rule `leaked-dependency`, on a wheel or a shared library."""
+def check_built(project: Project, built: Path) -> Hygiene:
+    """The rule `leaked-dependency`, on a wheel, a shared library or CMake's build folder."""
     rules = project.matrix.hygiene
-    result = _check_binaries(binaries_in(wheel_path), rules)
+    # FetchContent builds other people's libraries in _deps.
+    own = (each for each in built.rglob("*.so*") if "_deps" not in each.relative_to(built).parts)
+    binaries = binaries_among(own, built) if built.is_dir() else binaries_in(built)
+    result = _check_binaries(binaries, rules)
     findings = result.findings
-    if not is_elf(wheel_path):
-        for name, file in wheel_members(wheel_path, dependencies.CMAKE_PACKAGE):
+    if not (built.is_dir() or is_elf(built)):
+        for name, file in wheel_members(built, dependencies.CMAKE_PACKAGE):
             findings += dependencies.package_leaks(name, read_text(file) if file else "", rules)
     return replace(result, findings=sorted(unapproved(project, findings, [dependencies.RULE])))
 

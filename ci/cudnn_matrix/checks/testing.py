@@ -1,4 +1,4 @@
-"""Runs the project's tests on a lane's installed wheel, and judges the result."""
+"""Runs the project's tests on a lane, with pytest or CTest, and judges the result."""
 
 import tempfile
 from collections.abc import Sequence
@@ -34,23 +34,39 @@ def pytest_command(project: Project, lane: Lane, arguments: Sequence[str]) -> li
     ]
 
 
+def ctest_command(lane: Lane, junit: Path, arguments: Sequence[str]) -> list[str]:
+    return [
+        *("ctest", "--test-dir", str(lane.build_folder), "--output-junit", str(junit)),
+        # By default the report keeps only the first kilobyte, and evidence may come later.
+        *("--output-on-failure", "--test-output-size-passed", str(2**20)),
+        *arguments,
+    ]
+
+
 def run_tests(
     project: Project, lane: Lane, arguments: Sequence[str], log: Path | None, timeout: float
 ) -> LaneResult:
-    """Runs pytest from an empty folder, so that nothing is imported from the source tree."""
+    """Runs from an empty folder, so that nothing is imported from the source tree."""
     junit = lane.folder / "junit.xml"
     junit.unlink(missing_ok=True)
-    # xunit2 has no properties on a test case.
-    options = [f"--junitxml={junit}", "--override-ini=junit_family=xunit1", *arguments]
-    command = pytest_command(project, lane, options)
+    runner, command = "CTest", ctest_command(lane, junit, arguments)
+    if lane.wheel:
+        # xunit2 has no properties on a test case.
+        options = [f"--junitxml={junit}", "--override-ini=junit_family=xunit1"]
+        # Verbose, so that the log of a hang ends with the test's name.
+        options += ["-v"] if log else []
+        runner, command = "pytest", pytest_command(project, lane, [*options, *arguments])
     with tempfile.TemporaryDirectory() as outside:
         ending = watch(command, lane.environment.variables, Path(outside), timeout, log)
     if ending.status is None:
-        raise ProjectError(f"pytest {ending}")
+        raise ProjectError(f"{runner} {ending}")
     if not junit.exists():
-        raise ProjectError(f"the tests ended without a report: pytest {ending}")
+        raise ProjectError(f"the tests ended without a report: {runner} {ending}")
     outcomes = Outcomes.read(junit)
-    return LaneResult(lane, outcomes, judge(outcomes, ending.status, lane.sdk), ending.mapped)
+    if lane.sdk and ending.status == 0 and outcomes.passed:
+        outcomes.witness(lane.sdk.cudnn, ending.mapped)
+    faults = judge(outcomes, f"{runner} {ending}" if ending.status else None, lane.sdk)
+    return LaneResult(lane, outcomes, faults, ending.mapped)
 
 
 def _names_tests(project: Project, argument: str) -> bool:
@@ -59,14 +75,14 @@ def _names_tests(project: Project, argument: str) -> bool:
     return any(map(path.is_relative_to, suites))
 
 
-def judge(outcomes: Outcomes, status: int, sdk: Sdk | None) -> list[str]:
+def judge(outcomes: Outcomes, complaint: str | None, sdk: Sdk | None) -> list[str]:
     faults = []
     if outcomes.failed:
         faults.append(f"{outcomes.failed} of the tests failed")
     elif not outcomes.passed:
         faults.append("no test passed")
-    elif status:
-        faults.append(f"pytest exited with {status}")
+    elif complaint:
+        faults.append(complaint)
     if sdk is None:
         return faults
     needed = Evidence.EXECUTED if sdk.runtime.can_execute else Evidence.LOADED

@@ -46,7 +46,7 @@ def run_lane(project: Project, spec: str, request: Request) -> None:
     with built_lane(
         environments, sdk, request.arch, testing_environment(environments, sdk)
     ) as lane:
-        if (built := check_built(project, lane.wheel)).findings:
+        if (built := check_built(project, lane.product)).findings:
             print(findings.hygiene(built))
             require_clean(built)
         _test(project, lane, request.arguments)
@@ -67,7 +67,7 @@ def run_declared(project: Project, name: str, session: SessionTable, request: Re
     usual = session.gpu_build if session.gpu_build and find_gpu() else session.build
     sdk = _sdk(project, usual if request.spec is None else request.spec, request, base.python)
     with built_lane(environments, sdk, request.arch, base) as lane:
-        _run_commands(project, session, request, lane.environment, lane.folder / "cmake")
+        _run_commands(project, session, request, lane.environment, lane.build_folder)
         if session.test:
             _test(project, lane, request.arguments)
 

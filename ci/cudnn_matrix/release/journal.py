@@ -30,7 +30,9 @@ class Journal:
         key = hashlib.sha256(repr((FORMAT, self._source, fresh, inputs)).encode()).hexdigest()
         with suppress(OSError, msgspec.DecodeError):
             entry = msgspec.json.decode((self._folder / f"{lane}.json").read_bytes(), type=Entry)
-            if entry.key == key and entry.wheel_digest == file_digest(Path(entry.wheel)):
+            if entry.key == key and entry.wheel_digest == (
+                entry.wheel and file_digest(Path(entry.wheel))
+            ):
                 steps = entry.record.steps
                 entry.record.steps = [each for each in steps if each.status is not Status.ERROR]
                 return entry

@@ -1,12 +1,13 @@
 """One lane's part of a release test: SDK, build, tests and flake trials."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cudnn_matrix.build.lane import Lane
 from cudnn_matrix.checks.hygiene import check_built, require_clean
-from cudnn_matrix.checks.testing import pytest_command, run_tests
+from cudnn_matrix.checks.testing import ctest_command, pytest_command, run_tests
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import MatrixError, ProjectError
 from cudnn_matrix.release import flakes
@@ -51,7 +52,8 @@ def run_lane_steps(bench: Bench, journal: Journal, name: str, spec: str, cores: 
         say(f"{name}: {error}")
         record.steps = [failure("build", error, tail(log))]
         return Tested(record, sdk.runtime)
-    entry.wheel, entry.wheel_digest = str(lane.wheel), file_digest(lane.wheel)
+    if lane.wheel:
+        entry.wheel, entry.wheel_digest = str(lane.wheel), file_digest(lane.wheel)
     subject = bench.of_lane(spec, lane, sdk, record)
 
     steps = _Steps(subject, lane, log, cores)
@@ -85,10 +87,10 @@ class _Steps:
 
     def built(self) -> str:
         self.subject.record.evidence = "built"
-        result = check_built(self.subject.project, self.lane.wheel)
+        result = check_built(self.subject.project, self.lane.product)
         self.log.write_text(findings.hygiene(result) if result.findings else "")
         require_clean(result)
-        return self.lane.wheel.name
+        return self.lane.wheel.name if self.lane.wheel else "compiled"
 
     def tests(self) -> str:
         subject, where = self.subject, self.lane.environment
@@ -96,8 +98,7 @@ class _Steps:
         lane = replace(self.lane, environment=replace(where, variables=self._testing().variables))
         arguments = [each.replace("{cores}", str(self.cores)) for each in settings.test_arguments]
         say(f"{subject.record.name}: testing, with a time-out of {subject.timeout:g} s")
-        # Verbose, so that the log of a hang ends with the test's name.
-        result = run_tests(subject.project, lane, ["-v", *arguments], self.log, subject.timeout)
+        result = run_tests(subject.project, lane, arguments, self.log, subject.timeout)
         # A loader's tests open other releases on purpose, so only our own is asked for here.
         own = frozenset(each for each in result.mapped if not subject.is_foreign(each))
         subject.note(own)
@@ -112,11 +113,16 @@ class _Steps:
     def trials(self) -> str:
         project, record = self.subject.project, self.subject.record
         settings = project.matrix.release
-        command = pytest_command(project, self.lane, ["-m", settings.flake_marker or ""])
-        seeds = flakes.seeds_from(None, settings.flake_runs)
-        flakes.run_trials(
-            flakes.Trials(["python", *command[1:]], seeds, self.cores), [self._testing()]
-        )
+        marker, seeds = settings.flake_marker or "", flakes.seeds_from(None, settings.flake_runs)
+        if self.lane.wheel:
+            command = pytest_command(project, self.lane, ["-m", marker])
+            trials = flakes.Trials(["python", *command[1:]], seeds, self.cores)
+        else:
+            # One at a time, since CTest keeps its own records in the build folder.
+            junit = self.lane.folder / "trial.xml"
+            labelled = ["--no-tests=error", "--label-regex", f"^{re.escape(marker)}$"]
+            trials = flakes.Trials(ctest_command(self.lane, junit, labelled), seeds, junit=junit)
+        flakes.run_trials(trials, [self._testing()])
         detail = f"{len(record.tallies)} tests, with seeds {seeds[0]} to {seeds[-1]}"
         if failing := sum(bool(each.failing_seeds) for each in record.tallies.values()):
             raise ProjectError(f"failures in {failing} of {detail}")

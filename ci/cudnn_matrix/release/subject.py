@@ -1,6 +1,5 @@
 """A command under one cuDNN, and the proof that each run got that cuDNN."""
 
-import filecmp
 import re
 import sys
 import tempfile
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from cudnn_matrix.build.lane import BUILD_VARIABLE
 from cudnn_matrix.config import Project
 from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.process import Env, attempt, prepended
@@ -80,6 +80,8 @@ class Subject:
         """Runs in `cwd`, or in an empty folder. `{output}` in `extra` stands for Run.folder."""
         if self.python and command[0] == "python":
             command = [str(self.python), *command[1:]]
+        if build := self.variables.get(BUILD_VARIABLE):
+            command = [word.replace("{build}", build) for word in command]
         with tempfile.TemporaryDirectory() as scratch:
             folder, empty, log = (Path(scratch, name) for name in ("output", "empty", "log"))
             (folder / "traces").mkdir(parents=True)
@@ -111,7 +113,7 @@ class Subject:
             yield run
 
     def is_foreign(self, file: Path) -> bool:
-        return not _belongs(file, self.runtime.cudnn)
+        return not _owns(self.runtime.cudnn, file)
 
     def foreign(self, mapped: Iterable[Path]) -> dict[str, str]:
         """The folders, with their releases, of the files that are not this cuDNN's."""
@@ -158,11 +160,7 @@ def written(path: Path | None) -> Callable[[], bool]:
     return lambda: stamp() not in (None, before)
 
 
-@cache
-def _belongs(file: Path, cudnn: Cudnn) -> bool:
-    """Whether it is one of this cuDNN's files, or a copy of one."""
-    own = {each.resolve() for each in cudnn.lib_dir.glob("libcudnn*.so*") if each.is_file()}
-    return file in own or (file.is_file() and any(filecmp.cmp(file, each, False) for each in own))
+_owns = cache(Cudnn.owns)
 
 
 @cache

@@ -55,7 +55,7 @@ def summary(result: LaneResult) -> str:
     rows += [
         ("tests", f"{outcomes.passed} passed, {outcomes.failed} failed, {skipped.total()} skipped"),
         *(("", f"{count} skipped: {reason}") for reason, count in skipped.most_common()),
-        ("wheel", str(lane.wheel)),
+        ("wheel" if lane.wheel else "build", str(lane.product)),
         *(("fault", fault) for fault in result.faults),
     ]
     title = f"Lane {lane.folder.name}: {'FAILED' if result.faults else 'passed'}"

@@ -1,5 +1,6 @@
 """A cuDNN on disk: in the store, in a folder, in the system or in a Python environment."""
 
+import filecmp
 import json
 import os
 import re
@@ -37,6 +38,11 @@ class Cudnn:
         env = prepended("LD_LIBRARY_PATH", [self.lib_dir, *self.sibling_lib_dirs()])
         answer = attempt([sys.executable, "-c", ask, library], env=env).stdout.strip()
         return int(answer) // 1000 if answer.isdigit() else None
+
+    def owns(self, file: Path) -> bool:
+        """Whether it is one of this cuDNN's libraries, or a copy of one."""
+        own = {each.resolve() for each in self.lib_dir.glob("libcudnn*.so*") if each.is_file()}
+        return file in own or (file.is_file() and any(filecmp.cmp(file, f, False) for f in own))
 
     def sibling_lib_dirs(self) -> list[Path]:
         """Where pip has put the CUDA libraries that NVIDIA's wheel depends on."""

@@ -27,9 +27,10 @@ class _Lock(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def read_lock(root: Path) -> Pins:
-    path = root / LOCK
-    if not path.exists():
-        return {}
+    return read_pins(root / LOCK) if (root / LOCK).exists() else {}
+
+
+def read_pins(path: Path) -> Pins:
     try:
         return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_Lock).entries
     except (OSError, ValueError, msgspec.DecodeError) as error:
@@ -46,6 +47,10 @@ def update_lock(root: Path, entries: Iterable[str], catalog: Catalog) -> Pins:
     old = read_lock(root)
     pins = {entry: old.get(entry) or pin(entry) for entry in sorted(entries)}
     draft = (root / LOCK).with_suffix(".tmp")
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(_Lock(1, pins))) + b"\n")
+    draft.write_bytes(lock_text(pins))
     draft.replace(root / LOCK)
     return pins
+
+
+def lock_text(pins: Pins) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(_Lock(1, pins))) + b"\n"

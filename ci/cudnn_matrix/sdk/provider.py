@@ -117,7 +117,10 @@ class Provider:
         """The name of a SPEC's lane, and what it stands for. Fetches nothing."""
         if spec in self.lanes:
             if self.lanes[spec].entry not in self.pins:
-                raise CannotRunError(f"lane {spec} is not in {LOCK}: run `invoke sdk.lock`")
+                raise CannotRunError(
+                    f"lane {spec} is not in {LOCK}: run `invoke sdk.lock`, "
+                    "or `cudnn-matrix sdk.lock` in a project that has no tasks.py"
+                )
             return spec, self.lanes[spec]
         if spec == "system":
             return spec, cudnn.in_system()

@@ -1,0 +1,51 @@
+"""`init`: the files with which another CMake project takes up the tool."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from jinja2 import Template
+
+from cudnn_matrix.build.conan import recipe_in
+from cudnn_matrix.build.wheel import Packaging
+from cudnn_matrix.config import CONFIG, Project
+from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.sdk.lock import LOCK, lock_text, read_pins
+from cudnn_matrix.sdk.provider import Provider
+
+_DATA = Path(__file__).parent / "data"
+_NOXFILE = Path("noxfile.py")
+
+
+def adopt(root: Path) -> Iterator[str]:
+    """Writes those of the files that are missing, and tells of each. It needs no network."""
+    if not (root / "CMakeLists.txt").is_file():
+        raise CannotRunError(f"{root} has no CMakeLists.txt: run init in a CMake project's root")
+    has_wheel = Packaging.of(Project.at(root)).has_wheel
+    template = Template((_DATA / "matrix.toml.jinja").read_text(), trim_blocks=True)
+    settings = template.render(has_wheel=has_wheel, has_recipe=recipe_in(root) is not None)
+    yield _create(root, CONFIG, f"{settings}\n".encode())
+
+    project = Project.at(root)
+    needed = Provider(project).lane_entries()
+    pins = {entry: each for entry, each in read_pins(_DATA / LOCK.name).items() if entry in needed}
+    yield _create(root, LOCK, lock_text(pins))
+    if unpinned := sorted(needed - set(Provider(project).pins)):
+        yield f"  Run `cudnn-matrix sdk.lock` to pin {', '.join(unpinned)}."
+
+    sessions = (_DATA / "noxfile.py.txt").read_bytes()
+    yield _create(root, _NOXFILE, sessions)
+    if b"cudnn_matrix" not in (root / _NOXFILE).read_bytes():
+        yield "  To get the lanes as sessions, add to it:\n" + sessions.decode().partition("\n")[2]
+
+    runner = "pytest on the wheel" if has_wheel else "CTest"
+    yield f"Each lane will run {runner}. `nox --list` shows them. Have git ignore build/."
+
+
+def _create(root: Path, name: Path, content: bytes) -> str:
+    (root / name).parent.mkdir(exist_ok=True)
+    try:
+        with (root / name).open("xb") as file:
+            file.write(content)
+    except FileExistsError:
+        return f"Kept {name}, which exists."
+    return f"Wrote {name}."
