@@ -1,4 +1,4 @@
-"""unspool's C++ library. Its cuDNN and CUDA come from the recipes in ci/cudnn_matrix/build."""
+"""unspool's C++ library. With `cuda`, it takes the recipes that `invoke sdk.conan` exports."""
 
 import tomllib
 from pathlib import Path
@@ -10,10 +10,11 @@ from conan.tools.cmake import CMake, CMakeToolchain
 class Unspool(ConanFile):
     name = "unspool"
     description = "Recurrent and attention operators on cuDNN, CUDA and the CPU"
+    license = "Apache-2.0"
     package_type = "shared-library"
     settings = "os", "arch", "compiler", "build_type"
     options = {"cuda": [True, False]}  # noqa: RUF012
-    default_options = {"cuda": True}  # noqa: RUF012
+    default_options = {"cuda": False}  # noqa: RUF012
     exports_sources = "CMakeLists.txt", "pyproject.toml", "cmake/*", "csrc/*"
 
     def set_version(self) -> None:

@@ -1,4 +1,5 @@
-# Finds BLAS, OpenMP, CUDA, cuDNN and cudnn-frontend. Sets UNSPOOL_WITH_CUDA and UNSPOOL_WITH_SDPA.
+# Finds BLAS, OpenMP, CUDA, cuDNN and cudnn-frontend. Sets UNSPOOL_WITH_CUDA and UNSPOOL_WITH_SDPA,
+# and UNSPOOL_WHEEL_BLAS if the BLAS is a Python wheel's.
 
 if(UNSPOOL_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -33,7 +34,11 @@ if(BLAS_FOUND AND UNSPOOL_CBLAS_INCLUDE_DIR AND NOT UNSPOOL_PYTHON)
   target_link_libraries(unspool_blas INTERFACE BLAS::BLAS)
 elseif(openblas_wheel)
   target_include_directories(unspool_blas SYSTEM INTERFACE "${openblas_wheel}/include")
-  target_link_libraries(unspool_blas INTERFACE "${openblas_wheel}/lib/libscipy_openblas.so")
+  set(UNSPOOL_WHEEL_BLAS "${openblas_wheel}/lib")
+  # Importing that wheel makes its symbols global, so the Python module names no file outside its own.
+  set(is_module "$<STREQUAL:$<TARGET_PROPERTY:TYPE>,MODULE_LIBRARY>")
+  target_link_libraries(unspool_blas INTERFACE
+    "$<$<NOT:${is_module}>:${UNSPOOL_WHEEL_BLAS}/libscipy_openblas.so>")
   target_compile_definitions(unspool_blas INTERFACE UNSPOOL_SCIPY_OPENBLAS)
 else()
   message(FATAL_ERROR "unspool needs BLAS: run `pip install scipy-openblas32`, or for the C++ "
@@ -78,9 +83,10 @@ find_package(CUDAToolkit 11.8 REQUIRED)
 if(CUDNN_VERSION VERSION_GREATER_EQUAL 8.9.7)
   unspool_find_python_package(frontend_wheel cudnn)
   find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
-    HINTS "${CUDNN_FRONTEND_ROOT}/include" "${frontend_wheel}/../include")
+    HINTS "${CUDNN_FRONTEND_ROOT}/include" "$ENV{CUDNN_FRONTEND_ROOT}/include"
+          "${frontend_wheel}/../include")
   string(CONCAT no_frontend "cuDNN's fused attention needs the headers of cudnn-frontend: run "
-    "`pip install --no-deps nvidia-cudnn-frontend`, or set CUDNN_FRONTEND_ROOT.")
+    "`pip install --no-deps --target DIR nvidia-cudnn-frontend`, and set CUDNN_FRONTEND_ROOT to DIR.")
   if(CUDNN_FRONTEND_INCLUDE_DIR)
     set(UNSPOOL_WITH_SDPA ON)
   elseif(UNSPOOL_CUDA STREQUAL "AUTO")
