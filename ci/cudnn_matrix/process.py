@@ -26,6 +26,8 @@ def attempt(
             command,
             env={**os.environ, **(env or {})},
             cwd=cwd,
+            # What was typed or piped is for the commands that the user sees.
+            stdin=subprocess.DEVNULL if capture else None,
             capture_output=capture,
             text=True,
             errors="replace",

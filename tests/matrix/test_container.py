@@ -21,7 +21,8 @@ TAG = "localhost/a-project-dev:cudnn9"
 ENGINE = r"""#!/bin/sh
 printf '%s\0' "${0##*/}" "$@" >> "$CALLS"; echo >> "$CALLS"
 case "${0##*/} $*" in $FAILS) echo "planted fault" >&2; exit "$STATUS" ;; esac
-case "$1" in info) echo "$SECURITY" ;; esac
+case "$1" in info) echo "$SECURITY" ;; run) read -r typed && echo "ran $typed" ;; esac
+exit 0
 """
 
 
@@ -68,7 +69,7 @@ def build(spec="cudnn9", base=None, engine=None):
 def test_the_lanes_session_runs_on_the_checkout_with_no_network(invoke, engines, scratch):
     engines.install("docker", "podman")
     options = ["--cudnn", "9.0", "--base", "mine:1", "--test", "--", "-k", "a or b"]
-    assert invoke("container", *options).stdout == f"The image is {TAG}\n"
+    assert invoke("container", *options, input="").stdout == f"The image is {TAG}\n"
     built, ran = engines.last("build"), engines.last("nox")
     assert (built[0], built[-1]) == ("docker", str(scratch))
     assert {"--build-arg=BASE=mine:1", "--build-arg=CUDNN=cudnn9", f"--tag={TAG}"} < set(built)
@@ -81,6 +82,13 @@ def test_the_lanes_session_runs_on_the_checkout_with_no_network(invoke, engines,
         f"--volume={scratch}/build/containers/cudnn9:/workspace/build",
     ]
     assert f"--name={engines.last('rm')[-1]}" in ran
+
+
+def test_what_is_piped_reaches_the_shell(invoke, engines):
+    engines.install("podman")
+    assert invoke("container", "--cudnn", "cudnn9", "--shell", input="ls\n").stdout.endswith(
+        "ran ls\n"
+    )
 
 
 def test_a_release_that_is_no_lane(registry, engines):
