@@ -20,9 +20,11 @@ q = np.ones((1, 1, 64, 64))
 np.testing.assert_allclose(unspool.attention(q, q, q), q)
 """
 
-without_cuda = pytest.mark.skipif(
-    bool(shutil.which("nvcc") or os.environ.get("CUDACXX")), reason="this machine has CUDA"
-)
+
+@pytest.fixture
+def without_cuda(user):
+    """Hides the machine's nvcc, if it has one."""
+    user.variables["CUDACXX"] = str(user.folder / "absent")
 
 
 @pytest.fixture
@@ -33,7 +35,7 @@ def lane_wheel():
     return wheel
 
 
-@without_cuda
+@pytest.mark.usefixtures("without_cuda")
 @pytest.mark.parametrize("route", ["sdist", "git"])
 def test_without_cuda_the_build_is_for_the_cpu_and_says_so(user, route):
     repository = user.clone()
@@ -47,7 +49,7 @@ def test_without_cuda_the_build_is_for_the_cpu_and_says_so(user, route):
     assert "CUDA built    none" in user.run("python", "-m", "unspool")
 
 
-@without_cuda
+@pytest.mark.usefixtures("without_cuda")
 def test_asking_for_cuda_where_there_is_none(user):
     user.activate()
     said = user.install("--config-settings=cmake.define.UNSPOOL_CUDA=ON", ROOT, passes=False)

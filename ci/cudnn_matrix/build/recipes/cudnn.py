@@ -16,5 +16,6 @@ class Cudnn(ConanFile):
         self.cpp_info.libdirs = [str(self.options.lib_dir)]
         self.cpp_info.bindirs = []
         # FindCUDNN.cmake makes the targets, from the CUDNN_ROOT that a consumer takes from here.
-        self.cpp_info.set_property("cmake_find_mode", "none")
+        # Conan's own config file must exist for indirect consumers, and must not hide that module.
+        self.cpp_info.set_property("cmake_file_name", "conan_cudnn")
         self.cpp_info.set_property("cudnn_root", str(self.options.root))
