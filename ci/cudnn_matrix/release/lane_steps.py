@@ -123,7 +123,8 @@ class _Steps:
             labelled = ["--no-tests=error", "--label-regex", f"^{re.escape(marker)}$"]
             trials = flakes.Trials(ctest_command(self.lane, junit, labelled), seeds, junit=junit)
         flakes.run_trials(trials, [self._testing()])
-        detail = f"{len(record.tallies)} tests, with seeds {seeds[0]} to {seeds[-1]}"
+        tests = "1 test" if len(record.tallies) == 1 else f"{len(record.tallies)} tests"
+        detail = f"{tests}, with seeds {seeds[0]} to {seeds[-1]}"
         if failing := sum(bool(each.failing_seeds) for each in record.tallies.values()):
             raise ProjectError(f"failures in {failing} of {detail}")
         return detail
