@@ -45,15 +45,17 @@ class Catalog:
 
     def offer(self) -> Offer:
         if self._offer is None:
-            self._offer = Offer()
+            offer = Offer()
             # Where both have a release, NVIDIA's own wheel comes last and wins.
             for list_releases in (self._conda_releases, pypi.cudnn_releases):
                 try:
                     found = list_releases()
                 except CannotRunError as error:
-                    self._offer.problems.append(str(error))
+                    offer.problems.append(str(error))
                     continue
-                self._offer.releases |= {r: found[r] for r in found if r.version >= OLDEST_CUDNN}
+                offer.releases |= {r: found[r] for r in found if r.version >= OLDEST_CUDNN}
+            # Only once it is whole, since lanes that run side by side share a catalog.
+            self._offer = offer
         return self._offer
 
     def packages(self, entry: str) -> list[Package]:
