@@ -30,6 +30,7 @@ def test_it_fetches_only_what_it_tries_and_steps_over_the_rest(invoke, registry,
     archives = [each for each in registry.requests if each.endswith((".whl", ".tar.bz2"))]
     fetched = {re.search(r"-(\d+\.\d+\.\d+)", each)[1] for each in archives}
     assert fetched == {"9.0.0", "9.8.0", *inner}
+    assert registry.requests.count("/simple/nvidia-cudnn-cu13/") == 1
 
 
 def test_both_ends_are_checked_first(invoke):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -33,9 +34,14 @@ class Bench:
     preload: bool = False
     _lanes: dict[str, Lane] = field(default_factory=dict)
 
+    @cached_property
+    def provider(self) -> Provider:
+        """One for the whole task, so that the registries are listed once."""
+        return Provider(self.project)
+
     def subjects(self, specs: Sequence[str]) -> list[Subject]:
         for spec in specs:
-            Provider(self.project).identify(spec)
+            self.provider.identify(spec)
         counts = [specs[: index + 1].count(spec) for index, spec in enumerate(specs)]
         return [
             self.subject(spec, spec if count == 1 else f"{spec} ({count})")
@@ -47,12 +53,12 @@ class Bench:
             sdk = self.sdk(spec)
             _require_support(sdk.runtime)
             return self.of_lane(spec, self.lane(sdk), sdk, record_of(name, sdk.runtime))
-        runtime = Provider(self.project).runtime(spec)
+        runtime = self.provider.runtime(spec)
         _require_support(runtime)
         return self._subject(spec, runtime, reach(runtime), record_of(name, runtime), None)
 
     def sdk(self, spec: str) -> Sdk:
-        return Provider(self.project).sdk(spec, own_tools=not self.isolated)
+        return self.provider.sdk(spec, own_tools=not self.isolated)
 
     def lane(self, sdk: Sdk, log: Path | None = None, wheel: Path | None = None) -> Lane:
         if sdk.name not in self._lanes:

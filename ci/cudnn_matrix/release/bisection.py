@@ -119,7 +119,7 @@ def narrow(count: int, finding_of: Callable[[int], str]) -> range:
 
 
 def bisect(bench: Bench, good: str, bad: str, criterion: Criterion, results: Results) -> None:
-    provider = Provider(bench.project)
+    provider = bench.provider
     first, last = (provider.identify(each)[1].version for each in (good, bad))
     if first[:3] == last[:3]:
         raise CannotRunError(f"--good and --bad are both cuDNN {dotted(first[:3])}")

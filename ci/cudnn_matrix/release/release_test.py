@@ -45,9 +45,9 @@ def run_release_test(
     if baseline and (Path(baseline).is_file() or Path(baseline, FILE).is_file()):
         stored = stored_baseline(Path(baseline), list(settings.workloads), results)
     elif baseline:
-        Provider(project).identify(baseline)
+        bench.provider.identify(baseline)
         specs.insert(0, baseline)
-    lanes = _named(project, specs)
+    lanes = _named(bench.provider, specs)
 
     with exclusive(folder := project.work_folder("release-test")):
         results.source = source_digest(project.root, output)
@@ -68,9 +68,8 @@ def run_release_test(
     return results
 
 
-def _named(project: Project, specs: Sequence[str]) -> dict[str, str]:
+def _named(provider: Provider, specs: Sequence[str]) -> dict[str, str]:
     """Each lane's SPEC, under its name in matrix.toml if it has one, and only once."""
-    provider = Provider(project)
     lanes: dict[str, tuple[str, str]] = {}
     for spec in specs:
         identity = spec
