@@ -1,12 +1,12 @@
 """Makes this tool's wheel from its installed files, since its source need not be at hand."""
 
-import base64
-import hashlib
-import zipfile
+import shutil
+import sys
 from importlib import metadata
 from pathlib import Path
 
 from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.process import run
 
 NAME = "cudnn-matrix"
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -21,26 +21,13 @@ def installed() -> metadata.Distribution:
 
 
 def write_own_wheel(folder: Path) -> Path:
-    tool = installed()
-    stem = f"{_PACKAGE.name}-{tool.version}"
-    files = {
-        str(path.relative_to(_PACKAGE.parent)): path.read_bytes()
-        for path in sorted(_PACKAGE.rglob("*"))
-        if path.is_file() and path.parent.name != "__pycache__"
-    }
+    """Into a folder that holds no wheel."""
+    tool, tree = installed(), folder / "tree"
+    shutil.copytree(_PACKAGE, tree / _PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
+    info = tree / f"{_PACKAGE.name}-{tool.version}.dist-info"
+    info.mkdir()
+    (info / "WHEEL").write_text(_WHEEL)
     for name in ("METADATA", "entry_points.txt"):
-        files[f"{stem}.dist-info/{name}"] = (tool.read_text(name) or "").encode()
-    files[f"{stem}.dist-info/WHEEL"] = _WHEEL.encode()
-    record = f"{stem}.dist-info/RECORD"
-    rows = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
-    files[record] = "".join([*rows, f"{record},,\n"]).encode()
-
-    wheel = folder / f"{stem}-py3-none-any.whl"
-    with zipfile.ZipFile(wheel, "w") as archive:
-        for name, data in files.items():
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
-    return wheel
-
-
-def _digest(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+        (info / name).write_text(tool.read_text(name) or "", encoding="utf-8")
+    run([sys.executable, "-m", "wheel", "pack", tree, "--dest-dir", folder])
+    return next(folder.glob("*.whl"))
