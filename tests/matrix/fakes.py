@@ -83,8 +83,10 @@ def wait_for(path, process):
 
 def is_alive(pid):
     """A zombie that nobody reaps, as in a container, is dead."""
-    stat = Path(f"/proc/{pid}/stat")
-    return stat.exists() and stat.read_text().rpartition(")")[2].split()[0] != "Z"
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
 
 
 def driver(architecture):
