@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from jinja2 import Template
-
 from cudnn_matrix.build.conan import recipe_in
 from cudnn_matrix.build.wheel import Packaging
 from cudnn_matrix.config import CONFIG, Project
@@ -18,6 +16,8 @@ _NOXFILE = Path("noxfile.py")
 
 def adopt(root: Path) -> Iterator[str]:
     """Writes those of the files that are missing, and tells of each. It needs no network."""
+    from jinja2 import Template
+
     if not (root / "CMakeLists.txt").is_file():
         raise CannotRunError(f"{root} has no CMakeLists.txt: run init in a CMake project's root")
     has_wheel = Packaging.of(Project.at(root)).has_wheel
