@@ -35,7 +35,8 @@ endfunction()
 
 unspool_part(core SOURCES
   core/attention.cpp core/attention_check.cpp core/checker.cpp core/engines.cpp core/pack.cpp
-  core/recurrent.cpp core/recurrent_check.cpp core/tuner.cpp engine/trace.cpp engine/workspace.cpp)
+  core/recurrent.cpp core/recurrent_check.cpp core/tuner.cpp engine/packing.cpp engine/trace.cpp
+  engine/workspace.cpp)
 
 unspool_part(cpu USES unspool_blas $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX> SOURCES
   cpu/attention_engine.cpp cpu/blas.cpp cpu/isa.cpp cpu/rnn_engine.cpp cpu/sweep_backward.cpp

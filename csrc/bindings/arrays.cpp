@@ -33,7 +33,8 @@ View<Void> view_of(const char* op, const char* name, const Array& array) {
   const std::optional<DType> dtype = dtype_of(array.dtype());
   if (!dtype) {
     throw InvalidArgument(text(op, ": ", name, " is ", describe(array.dtype()),
-                               ", but only float16, bfloat16, float32 and float64 are computed"));
+                               ", but only float16, bfloat16, float32 and float64 are computed, "
+                               "and masks may be bool"));
   }
   if (array.ndim() > Dims::max_rank) {
     throw InvalidArgument(text(op, ": ", name, " has ", array.ndim(), " dimensions, too many"));

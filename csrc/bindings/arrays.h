@@ -5,6 +5,7 @@
 #include <nanobind/ndarray.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -40,6 +41,15 @@ inline Stream to_stream(std::uintptr_t handle) {
 /// `allocate` takes a size and returns an array of so many bytes. With `None`, the library's own
 /// allocator serves. It must outlive the context.
 Context context_of(nb::handle allocate, std::uintptr_t stream);
+
+/// Runs a forward pass without the GIL, and returns its tape if one is wanted.
+template <class Forward>
+std::optional<Tape> recorded(bool wanted, Forward forward) {
+  const nb::gil_scoped_release release;
+  std::optional<Tape> tape;
+  forward(wanted ? &tape.emplace() : nullptr);
+  return tape;
+}
 
 /// Runs a backward pass without the GIL. The tape is out of other threads' reach meanwhile, and is
 /// put back if the pass refused its arguments.

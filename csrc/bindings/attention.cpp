@@ -36,31 +36,29 @@ class AttentionCall {
     return nb::make_tuple(inside(inputs_.q), inside(inputs_.k), inside(inputs_.v));
   }
 
-  void forward(nb::handle out, nb::handle allocate, std::uintptr_t stream, const Options& options,
-               bool record) {
-    const Tensor output = arrays_.output(out);
-    output_ = output;
+  std::optional<Tape> forward(nb::handle out, nb::handle allocate, std::uintptr_t stream,
+                              const Options& options, bool record) const {
+    Arrays held("attention");
+    const Tensor output = held.output(out);
     const Context context = context_of(allocate, stream, options);
-    const nb::gil_scoped_release release;
-    attention_forward(inputs_, output, context, record ? &tape_ : nullptr);
+    return recorded(record, [&](Tape* tape) { attention_forward(inputs_, output, context, tape); });
   }
 
-  void backward(nb::handle dout, nb::handle dq, nb::handle dk, nb::handle dv, nb::handle allocate,
-                std::uintptr_t stream) {
+  void backward(Tape& tape, nb::handle out, nb::handle dout, nb::handle dq, nb::handle dk,
+                nb::handle dv, nb::handle allocate, std::uintptr_t stream) const {
     Arrays held("attention_backward");
+    const ConstTensor output = held.input("the output", out);
     const ConstTensor incoming = held.input("the output's gradient", dout);
     const AttentionGradients gradients{held.output(dq), held.output(dk), held.output(dv)};
     const Context context = context_of(allocate, stream);
-    with_tape(tape_, [&](Tape& tape) {
-      attention_backward(inputs_, output_, incoming, gradients, tape, context);
+    with_tape(tape, [&](Tape& own) {
+      attention_backward(inputs_, output, incoming, gradients, own, context);
     });
   }
 
  private:
   Arrays arrays_{"attention"};
   AttentionInputs inputs_;
-  ConstTensor output_;
-  Tape tape_;
 };
 
 }  // namespace
@@ -75,7 +73,7 @@ void bind_attention(nb::module_& module) {
       .def("shape", &AttentionCall::shape)
       .def("heads_inside", &AttentionCall::heads_inside)
       .def("forward", &AttentionCall::forward, any, any, plain, plain, plain)
-      .def("backward", &AttentionCall::backward, any, any, any, any, any, plain);
+      .def("backward", &AttentionCall::backward, plain, any, any, any, any, any, any, plain);
 }
 
 }  // namespace unspool::bindings

@@ -54,6 +54,7 @@ NB_MODULE(_core, module) {
   using namespace unspool;
   using namespace unspool::bindings;
   bind_errors(module);
+  nb::class_<Tape>(module, "Tape");
   bind_recurrent(module);
   bind_attention(module);
   module.attr("version") = UNSPOOL_VERSION;

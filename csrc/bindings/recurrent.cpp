@@ -56,46 +56,50 @@ struct Weights {
 class RnnCall {
  public:
   RnnCall(Cell cell, nb::handle x, const Weights& weights, nb::handle h0, nb::handle c0,
-          std::optional<std::vector<Index>> lengths, bool batch_first, double dropout,
-          std::uint64_t seed)
+          std::optional<std::vector<Index>> lengths, nb::handle resets, bool batch_first,
+          double dropout, std::uint64_t seed)
       : arrays_(op_names[static_cast<int>(cell)]),
-        inputs_{
-            cell,           arrays_.input("x", x),   weights.layers,          weights.bidirectional,
-            batch_first,    arrays_.input("h0", h0), arrays_.input("c0", c0), std::move(lengths),
-            {dropout, seed}} {}
+        inputs_{cell,
+                arrays_.input("x", x),
+                weights.layers,
+                weights.bidirectional,
+                batch_first,
+                arrays_.input("h0", h0),
+                arrays_.input("c0", c0),
+                std::move(lengths),
+                {dropout, seed},
+                arrays_.input("resets", resets)} {}
 
   nb::tuple shapes() const {
     const RnnResults<Dims> shapes = rnn_shapes(inputs_);
     return nb::make_tuple(to_tuple(shapes.y), to_tuple(shapes.h), to_tuple(shapes.c));
   }
 
-  void forward(nb::handle y, nb::handle h, nb::handle c, nb::handle allocate, std::uintptr_t stream,
-               const Options& options, bool record) {
-    Arrays states("rnn");
-    const RnnResults<Tensor> outputs{arrays_.output(y), states.output(h), states.output(c)};
-    y_ = outputs.y;
+  std::optional<Tape> forward(nb::handle y, nb::handle h, nb::handle c, nb::handle allocate,
+                              std::uintptr_t stream, const Options& options, bool record) const {
+    Arrays held("rnn");
+    const RnnResults<Tensor> outputs{held.output(y), held.output(h), held.output(c)};
     const Context context = context_of(allocate, stream, options);
-    const nb::gil_scoped_release release;
-    rnn_forward(inputs_, outputs, context, record ? &tape_ : nullptr);
+    return recorded(record, [&](Tape* tape) { rnn_forward(inputs_, outputs, context, tape); });
   }
 
-  void backward(nb::handle dy, nb::handle dh, nb::handle dc, nb::handle dx, nb::handle dh0,
-                nb::handle dc0, nb::handle packed, nb::handle allocate, std::uintptr_t stream) {
+  void backward(Tape& tape, nb::handle y, nb::handle dy, nb::handle dh, nb::handle dc,
+                nb::handle dx, nb::handle dh0, nb::handle dc0, nb::handle packed,
+                nb::handle allocate, std::uintptr_t stream) const {
     Arrays held(backward_names[static_cast<int>(inputs_.cell)]);
+    const ConstTensor output = held.input("y", y);
     const RnnResults<ConstTensor> incoming{held.input("dy", dy), held.input("dh", dh),
                                            held.input("dc", dc)};
     RnnGradients gradients{held.output(dx), held.output(dh0), held.output(dc0), {}};
     if (!packed.is_none()) gradients.weights = packed_views(inputs_.weights, held.output(packed));
     const Context context = context_of(allocate, stream);
-    with_tape(tape_,
-              [&](Tape& tape) { rnn_backward(inputs_, y_, incoming, gradients, tape, context); });
+    with_tape(tape,
+              [&](Tape& own) { rnn_backward(inputs_, output, incoming, gradients, own, context); });
   }
 
  private:
   Arrays arrays_;
   RnnInputs inputs_;
-  ConstTensor y_;
-  Tape tape_;
 };
 
 }  // namespace
@@ -115,11 +119,12 @@ void bind_recurrent(nb::module_& module) {
       .def("offsets", &Weights::offsets);
   nb::class_<RnnCall>(module, "RnnCall")
       .def(nb::init<Cell, nb::handle, const Weights&, nb::handle, nb::handle,
-                    std::optional<std::vector<Index>>, bool, double, std::uint64_t>(),
-           plain, any, plain, any, any, any, plain, plain, plain, nb::keep_alive<1, 4>())
+                    std::optional<std::vector<Index>>, nb::handle, bool, double, std::uint64_t>(),
+           plain, any, plain, any, any, any, any, plain, plain, plain, nb::keep_alive<1, 4>())
       .def("shapes", &RnnCall::shapes)
       .def("forward", &RnnCall::forward, any, any, any, any, plain, plain, plain)
-      .def("backward", &RnnCall::backward, any, any, any, any, any, any, any, any, plain);
+      .def("backward", &RnnCall::backward, plain, any, any, any, any, any, any, any, any, any,
+           plain);
 }
 
 }  // namespace unspool::bindings

@@ -31,6 +31,13 @@ class Checker {
 
   std::string_view op() const { return op_; }
 
+  /// A copy for an argument that belongs on another device than the rest.
+  Checker on(Device device) const {
+    Checker copy = *this;
+    copy.device_ = device;
+    return copy;
+  }
+
   template <class... Parts>
   [[noreturn]] void fail(const Parts&... parts) const {
     throw InvalidArgument(text(op_, ": ", parts...));

@@ -22,13 +22,14 @@ struct Rules {
     const DropoutMask mask(p.dropout);
     for (Index field : key_of(p.steps, p.batch, mask.key, mask.threshold)) key.push_back(field);
     key.insert(key.end(), p.lengths.begin(), p.lengths.end());
+    for (Reset reset : p.resets) key.push_back(~(reset.sequence * p.steps + reset.step));
     return key;
   }
 
   /// The batch size is exact: it decides which persistent kernels fit.
   static Key family(const RnnProblem& p) {
     Key key = network(p);
-    key.insert(key.end(), {p.training, p.batch, size_class(p.steps), p.lengths.empty()});
+    key.insert(key.end(), {p.training, p.batch, size_class(p.steps), p.ragged()});
     return key;
   }
 
@@ -40,6 +41,8 @@ struct Rules {
     RnnProblem p = whole;
     p.steps = probe_steps;
     for (Index& length : p.lengths) length = ceil_div(length * probe_steps, whole.steps);
+    const auto beyond = [&](Reset reset) { return reset.step >= p.length(reset.sequence); };
+    p.resets.erase(std::remove_if(p.resets.begin(), p.resets.end(), beyond), p.resets.end());
     Op::Forward data = whole_data;
     data.x = slice(data.x, 0, probe_steps);
     data.out.y = slice(data.out.y, 0, probe_steps);

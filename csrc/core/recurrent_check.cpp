@@ -49,6 +49,23 @@ void check_weights(const std::vector<LayerWeights>& weights, const RnnProblem& p
   }
 }
 
+void read_resets(const RnnInputs& in, RnnProblem& p, const Checker& check) {
+  const ConstTensor& given = in.resets;
+  if (given.dtype != DType::boolean) check.fail("resets is ", given.dtype, ", but must be bool");
+  if (given.device.is_cuda()) check.fail("resets is on ", given.device, ", but must be on the CPU");
+  if (const Dims shape{in.x.shape[0], in.x.shape[1]}; given.shape != shape) {
+    check.fail("resets has shape ", given.shape, ", but should have ", shape, " like x");
+  }
+  check.on(Device::cpu()).view("resets", given);
+  const ConstTensor marks = in.batch_first ? given : swap_axes(given, 0, 1);
+  for (Index b = 0; b < p.batch; ++b) {
+    for (Index t = 0; t < p.length(b); ++t) {
+      const Index at = b * marks.strides[0] + t * marks.strides[1];
+      if (static_cast<const std::uint8_t*>(marks.data)[at]) p.resets.push_back({b, t});
+    }
+  }
+}
+
 }  // namespace
 
 const char* name_of(Cell cell) {
@@ -86,6 +103,7 @@ RnnProblem check_inputs(const RnnInputs& in, Checker& check) {
       p.lengths = *in.lengths;
     }
   }
+  if (in.resets) read_resets(in, p, check);
   check.dropout(in.dropout);
   if (p.layers > 1) p.dropout = in.dropout;
   return p;

@@ -12,7 +12,12 @@ template <class T>
 class Pass {
  public:
   Pass(const RnnProblem& p, const RnnOperands& data, Workspace& workspace)
-      : p_(p), data_(data), workspace_(workspace), packing_(p), mask_(p.dropout) {}
+      : p_(p),
+        data_(data),
+        workspace_(workspace),
+        packing_(p),
+        maps_(packing_.maps(packing_.tables.data())),
+        mask_(p.dropout) {}
 
   std::shared_ptr<void> forward(const RnnResults<Tensor>& out) {
     std::shared_ptr<void> tape;
@@ -90,14 +95,14 @@ class Pass {
   }
   Matrix<T> saved_output(Index layer) const { return {tape_ + output_offset(layer), p_.output()}; }
 
-  bool is_packed(const ConstTensor& t) const { return p_.lengths.empty() && is_contiguous(t); }
+  bool is_packed(const ConstTensor& t) const { return !p_.ragged() && is_contiguous(t); }
 
   /// Calls `visit(row, step, sequence)` for each packed row.
   template <class Visit>
   void each_row(Visit visit) const {
-    for (Index t = 0; t < packing_.longest(); ++t) {
-      for (Index rank = 0; rank < packing_.active(t); ++rank) {
-        visit(packing_.offsets[t] + rank, t, packing_.order[rank]);
+    for (Index t = 0; t < p_.steps; ++t) {
+      for (Index b = 0; b < p_.batch; ++b) {
+        if (const Index row = maps_.sequences.row(t, b); row >= 0) visit(row, t, b);
       }
     }
   }
@@ -133,23 +138,27 @@ class Pass {
     return target;
   }
 
-  /// One slot of a state by rank, or zeros if the state was left out.
-  Matrix<T> ranked(const ConstTensor& state, Index slot, Index width, Workspace& scratch) const {
-    const Matrix<T> rows{scratch.take<T>(packing_.sequences() * width), width};
-    for (Index rank = 0; rank < packing_.sequences(); ++rank) {
-      const Index at = (slot * p_.batch + packing_.order[rank]) * width;
-      state ? std::copy_n(elements(state) + at, width, rows.row(rank))
-            : std::fill_n(rows.row(rank), width, T{0});
+  /// One slot of a state by rank. Pieces that get nothing from it get zeros.
+  Matrix<T> ranked(const ConstTensor& state, const RowMap<Index>& map, Index slot, Index width,
+                   Workspace& scratch) const {
+    const Index pieces = packing_.pieces();
+    const Matrix<T> rows{scratch.take<T>(pieces * width), width};
+    std::fill_n(rows.data, pieces * width, T{0});
+    for (Index b = 0; state && b < p_.batch; ++b) {
+      const T* own = elements(state) + (slot * p_.batch + b) * width;
+      const Index row = map.row(slot, b);
+      if (row >= 0) std::copy_n(own, width, rows.row(row - slot * pieces));
     }
     return rows;
   }
 
-  template <class Row>
-  void unrank(const Tensor& state, Index slot, Row row) const {
-    for (Index rank = 0; state && rank < packing_.sequences(); ++rank) {
-      const Index width = state.shape[2];
-      std::copy_n(row(rank), width,
-                  elements(state) + (slot * p_.batch + packing_.order[rank]) * width);
+  template <class Source>
+  void unrank(const Tensor& state, const RowMap<Index>& map, Index slot, Source source) const {
+    for (Index b = 0; state && b < p_.batch; ++b) {
+      const Index width = state.shape[2], row = map.row(slot, b);
+      T* own = elements(state) + (slot * p_.batch + b) * width;
+      if (row >= 0) std::copy_n(source(row - slot * packing_.pieces()), width, own);
+      if (row == discarded_row) std::fill_n(own, width, T{0});
     }
   }
 
@@ -159,7 +168,7 @@ class Pass {
             slot % p_.directions == 1,
             data_.weights[slot],
             x,
-            ranked(data_.h0, slot, p_.state(), scratch),
+            ranked(data_.h0, maps_.initial, slot, p_.state(), scratch),
             c0,
             static_cast<bool>(data_.h0),
             Sweep<T>::lay_out(p_, packing_.rows(), tape_ ? tape_ + sweep_offset(slot) : nullptr)};
@@ -168,30 +177,32 @@ class Pass {
   void run_forward(Index slot, Matrix<const T> x, Matrix<T> y,
                    const RnnResults<Tensor>& out) const {
     Workspace scratch = workspace_.nested();
-    const Matrix<T> c = ranked(data_.c0, slot, p_.hidden, scratch);
+    const Matrix<T> c = ranked(data_.c0, maps_.initial, slot, p_.hidden, scratch);
     const Sweep<T> s = sweep(slot, x, c, scratch);
     sweep_forward(s, y, c, scratch);
-    unrank(out.h, slot, [&](Index rank) { return y.row(s.last_row(rank)); });
-    unrank(out.c, slot, [&](Index rank) { return c.row(rank); });
+    unrank(out.h, maps_.final, slot, [&](Index rank) { return y.row(s.last_row(rank)); });
+    unrank(out.c, maps_.final, slot, [&](Index rank) { return c.row(rank); });
   }
 
   void run_backward(Index slot, Matrix<const T> x, Matrix<const T> y, Matrix<const T> dy,
                     Matrix<T> dx, const Recurrent::Backward& data) const {
     Workspace scratch = workspace_.nested();
     const RnnGradients& wanted = data.gradients;
-    const SweepGradients<T> g{dy, ranked(data.incoming.h, slot, p_.state(), scratch),
-                              ranked(data.incoming.c, slot, p_.hidden, scratch), dx,
+    const SweepGradients<T> g{dy, ranked(data.incoming.h, maps_.final, slot, p_.state(), scratch),
+                              ranked(data.incoming.c, maps_.final, slot, p_.hidden, scratch), dx,
                               wanted.weights.empty() ? nullptr : &wanted.weights[slot]};
-    sweep_backward(sweep(slot, x, ranked(data_.c0, slot, p_.hidden, scratch), scratch), y, g,
-                   scratch);
-    unrank(wanted.h0, slot, [&](Index rank) { return g.dh.row(rank); });
-    unrank(wanted.c0, slot, [&](Index rank) { return g.dc.row(rank); });
+    sweep_backward(
+        sweep(slot, x, ranked(data_.c0, maps_.initial, slot, p_.hidden, scratch), scratch), y, g,
+        scratch);
+    unrank(wanted.h0, maps_.initial, slot, [&](Index rank) { return g.dh.row(rank); });
+    unrank(wanted.c0, maps_.initial, slot, [&](Index rank) { return g.dc.row(rank); });
   }
 
   const RnnProblem& p_;
   const RnnOperands& data_;
   Workspace& workspace_;
   Packing packing_;
+  RowMaps<Index> maps_;
   DropoutMask mask_;
   T* tape_ = nullptr;
 };

@@ -52,7 +52,7 @@ struct Sweep {
     return exists ? values.row(packing.offsets[earlier] + rank) : initial.row(rank);
   }
 
-  /// The row with which a sequence ends the sweep.
+  /// The row with which a piece ends the sweep.
   Index last_row(Index rank) const {
     return packing.offsets[reverse ? 0 : packing.lengths[rank] - 1] + rank;
   }

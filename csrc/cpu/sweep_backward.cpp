@@ -23,13 +23,13 @@ class Backward {
         d_input_(take(rows_, s.gate_width())),
         d_recurrent_(p_.cell == Cell::gru ? take(rows_, s.gate_width()) : d_input_),
         d_projected_(take(rows_, p_.projection)),
-        d_cell_(p_.projection ? take(s.packing.sequences(), p_.hidden) : g.dh) {
+        d_cell_(p_.projection ? take(s.packing.pieces(), p_.hidden) : g.dh) {
     recurrent_.pack(s.matrix(s.weights.weight_hh));
     if (p_.projection) projection_.pack(s.matrix(s.weights.weight_hr));
   }
 
   void run() {
-    const Index batch = s_.packing.sequences();
+    const Index batch = s_.packing.pieces();
     const double work =
         static_cast<double>(std::max<Index>(batch, 4) * s_.gate_width() * p_.state());
     in_team(threads_for(work), [&](Member me) {

@@ -17,13 +17,13 @@ class Forward {
         p_(s.problem),
         y_(y),
         c_(c),
-        chunk_steps_(std::max<Index>(1, chunk_rows / s.packing.sequences())),
+        chunk_steps_(std::max<Index>(1, chunk_rows / s.packing.pieces())),
         recurrent_(p_.state(), p_.hidden, p_.gates(), workspace),
         projection_(p_.hidden, p_.projection, 1, workspace),
         bias_(sum_biases(workspace)),
         buffers_(s.saved) {
     if (!p_.training) {
-      const Index rows = std::min(s.packing.rows(), chunk_steps_ * s.packing.sequences());
+      const Index rows = std::min(s.packing.rows(), chunk_steps_ * s.packing.pieces());
       buffers_ = s.lay_out(p_, rows, workspace.take<T>(rows * s.saved_width(p_)));
     }
     if (s.has_h0 || s.packing.longest() > 1) recurrent_.pack(s.matrix(s.weights.weight_hh).t());
@@ -32,7 +32,7 @@ class Forward {
 
   void run() {
     const Index steps = s_.packing.longest();
-    const int threads = threads_for(static_cast<double>(std::max<Index>(s_.packing.sequences(), 4) *
+    const int threads = threads_for(static_cast<double>(std::max<Index>(s_.packing.pieces(), 4) *
                                                         s_.gate_width() * p_.state()));
     for (Index begin = 0; begin < steps; begin += chunk_steps_) {
       const Index end = std::min(steps, begin + chunk_steps_);
@@ -44,8 +44,8 @@ class Forward {
                  s_.matrix(s_.weights.weight_ih).t()}
           .spread_into(gates().from(first_row - shift, 0), Product<T>::Mode::overwrite);
       in_team(threads, [&](Member me) {
-        const Patch units(me, s_.packing.sequences(), p_.hidden, kernels_.panel_width);
-        const Patch states(me, s_.packing.sequences(), p_.state(), kernels_.panel_width);
+        const Patch units(me, s_.packing.pieces(), p_.hidden, kernels_.panel_width);
+        const Patch states(me, s_.packing.pieces(), p_.state(), kernels_.panel_width);
         for (Index count = begin; count < end; ++count) step(me, count, shift, units, states);
       });
     }

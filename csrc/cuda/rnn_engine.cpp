@@ -13,8 +13,8 @@ class CudaRnn final : public RnnEngine {
 
   Refusal refusal(const RnnProblem& p) const override {
     if (p.steps != 1 || p.training) return "it takes a single step, with no tape";
-    if (p.projection || !p.lengths.empty() || DropoutMask(p.dropout).active()) {
-      return "it takes no projection, lengths or dropout";
+    if (p.projection || p.ragged() || DropoutMask(p.dropout).active()) {
+      return "it takes no projection, lengths, resets or dropout";
     }
     if (p.batch > 65535 * step_rows) return "the batch is too large";
     if (const Refusal refusal = unavailable(p.device)) return refusal;

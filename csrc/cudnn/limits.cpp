@@ -61,7 +61,8 @@ Refusal rnn_refusal(Release release, const RnnProblem& p, bool cublas_pinned) {
     return text("cuDNN ", release, " is deterministic only with CUBLAS_WORKSPACE_CONFIG=:4096:2");
   }
   const Index widest = std::max({p.input, p.output(), p.gates() * p.hidden});
-  if (std::max(p.steps, p.layers * p.directions) * p.batch > max_elements / widest) {
+  const Index pieces = p.batch + static_cast<Index>(p.resets.size());
+  if (std::max(p.steps, p.layers * p.directions) * pieces > max_elements / widest) {
     return "its tensors hold fewer than 2^31 elements";
   }
   return {};

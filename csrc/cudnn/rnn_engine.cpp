@@ -16,7 +16,8 @@
 namespace unspool::cudnn {
 namespace {
 
-constexpr auto sequence = Rows::Kind::sequence, state = Rows::Kind::state;
+constexpr auto sequence = Rows::Kind::sequence, initial = Rows::Kind::initial_state,
+               final = Rows::Kind::final_state;
 
 struct Plan {
   Plan(cudnnHandle_t handle, const Stack& stack, cudnnRNNAlgo_t algorithm, int batch)
@@ -78,9 +79,9 @@ class Pass {
       tape = workspace_.keep(lay_out(nullptr));
       lay_out(tape.get());
     }
-    const Flow<const void> in = read({data.x, data.h0, data.c0});
-    const Flow<void> out = {rows_.open(data.out.y, sequence), rows_.open(data.out.h, state),
-                            rows_.open(data.out.c, state)};
+    const Flow<const void> in = read({data.x, data.h0, data.c0}, initial);
+    const Flow<void> out = {rows_.open(data.out.y, sequence), rows_.open(data.out.h, final),
+                            rows_.open(data.out.c, final)};
     void* dropped = between_stages();
     void* undropped = p_.training ? nullptr : between_stages();
 
@@ -96,20 +97,20 @@ class Pass {
       if (!last) rows_.drop(dropped, y, stack.first);
     }
     rows_.finish(data.out.y, out.sequence, sequence);
-    rows_.finish(data.out.h, out.h, state, data.h0);
-    rows_.finish(data.out.c, out.c, state, data.c0);
+    rows_.finish(data.out.h, out.h, final, data.h0);
+    rows_.finish(data.out.c, out.c, final, data.c0);
     return tape;
   }
 
   void backward(const Recurrent::Backward& data, void* tape) {
     lay_out(tape);
     const RnnGradients& wanted = data.gradients;
-    const Flow<const void> in = read({data.x, data.h0, data.c0});
-    const Flow<const void> incoming = read(data.incoming);
+    const Flow<const void> in = read({data.x, data.h0, data.c0}, initial);
+    const Flow<const void> incoming = read(data.incoming, final);
     const void* last_y = rows_.read(data.y, sequence);
     const Flow<void> gradients = {
         wanted.x ? rows_.open(wanted.x, sequence) : workspace_.take(rows_.bytes(p_.input)),
-        rows_.open(wanted.h0, state), rows_.open(wanted.c0, state)};
+        rows_.open(wanted.h0, initial), rows_.open(wanted.c0, initial)};
     void *dropped = between_stages(), *inner_dx = between_stages(), *inner_dy = between_stages();
 
     for (std::size_t index = stages_.size(); index-- > 0;) {
@@ -139,8 +140,8 @@ class Pass {
       if (!first) rows_.drop(inner_dy, inner_dx, stack.first - 1);
     }
     rows_.finish(wanted.x, gradients.sequence, sequence);
-    rows_.finish(wanted.h0, gradients.h, state, data.incoming.h);
-    rows_.finish(wanted.c0, gradients.c, state, data.incoming.c);
+    rows_.finish(wanted.h0, gradients.h, initial, data.incoming.h);
+    rows_.finish(wanted.c0, gradients.c, initial, data.incoming.c);
   }
 
  private:
@@ -159,7 +160,7 @@ class Pass {
     return used;
   }
 
-  Flow<const void> read(const RnnResults<ConstTensor>& padded) {
+  Flow<const void> read(const RnnResults<ConstTensor>& padded, Rows::Kind state) {
     return {rows_.read(padded.y, sequence), rows_.read(padded.h, state),
             rows_.read(padded.c, state)};
   }
@@ -198,6 +199,9 @@ class CudnnRnn final : public RnnEngine {
 
   std::shared_ptr<void> forward(const RnnProblem& p, int algorithm, const Recurrent::Forward& data,
                                 Workspace& workspace) const override {
+    if (algorithm == CUDNN_RNN_ALGO_PERSIST_DYNAMIC && !p.resets.empty()) {
+      throw Unsupported("with resets it would compile a kernel for each number of pieces");
+    }
     try {
       return Pass(p, algorithm, workspace).forward(data);
     } catch (const OutOfMemory&) {

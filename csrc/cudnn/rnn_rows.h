@@ -1,8 +1,8 @@
-// The caller's batch as cuDNN gets it: packed, by descending length, without empty sequences.
+// The caller's batch as cuDNN gets it: a `Packing`.
 //
 // Of cuDNN's layouts this is the only one that every release and algorithm shares, and it keeps
-// padding, strides and empty sequences away from cuDNN altogether. A full, row-major batch is
-// already in it, and is not copied.
+// padding, strides, resets and empty sequences away from cuDNN altogether. A full, row-major batch
+// is already in it, and is not copied.
 #pragma once
 
 #include "engine/dropout.h"
@@ -22,7 +22,8 @@ class Rows {
   /// The size of a packed sequence.
   Index bytes(Index features) const { return rows_ * features * width_of(problem_.dtype); }
 
-  enum class Kind { sequence, state };
+  /// A gradient is of the kind of its value.
+  enum class Kind { sequence, initial_state, final_state };
 
   /// The packed form of an input. Null if it was left out.
   const void* read(const ConstTensor& padded, Kind kind);
@@ -35,7 +36,7 @@ class Rows {
   /// A packed state from one of its slots on.
   template <class Void>
   Void* from_slot(Void* state, Index slot, Index size) const {
-    return state ? advance(state, slot * states_.pitch * size * width_of(problem_.dtype)) : nullptr;
+    return state ? advance(state, slot * pieces() * size * width_of(problem_.dtype)) : nullptr;
   }
 
   /// Applies the dropout that follows `layer` to its packed output, or to that output's gradient.
@@ -43,15 +44,16 @@ class Rows {
 
  private:
   bool is_packed(const ConstTensor& padded) const;
-  void* take(const ConstTensor& padded, Kind kind);
-  const gpu::RowMap& map(Kind kind) const { return kind == Kind::state ? states_ : sequences_; }
+  Tensor take(const ConstTensor& padded, Kind kind);
+  const gpu::RowMap& map(Kind kind) const;
+  Index pieces() const { return static_cast<Index>(lengths_.size()); }
 
   const RnnProblem& problem_;
   Workspace& workspace_;
   std::vector<int> lengths_;
   const std::int32_t* lengths_on_gpu_ = nullptr;
   Index rows_;
-  gpu::RowMap sequences_, states_;
+  RowMaps<std::int32_t> maps_;
 };
 
 }  // namespace unspool::cudnn

@@ -4,13 +4,8 @@
 
 #include <cstdint>
 
+#include "engine/anywhere.h"
 #include "unspool/context.h"
-
-#ifdef __CUDACC__
-#define UNSPOOL_ANYWHERE __host__ __device__
-#else
-#define UNSPOOL_ANYWHERE
-#endif
 
 namespace unspool {
 

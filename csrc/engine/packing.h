@@ -1,47 +1,50 @@
-// The packed order of a ragged batch: step by step, the longest sequences first, no padding.
+// The packed order of a ragged batch. Sequences are cut into pieces at their resets, and the pieces
+// are laid out step by step, the longest first, with no padding.
 #pragma once
 
-#include <algorithm>
-#include <numeric>
 #include <vector>
 
 #include "engine/recurrent.h"
+#include "engine/row_map.h"
 
 namespace unspool {
 
-struct Packing {
-  /// The sequence at each rank.
-  std::vector<Index> order;
-  /// Lengths by rank, without the empty sequences.
+class Packing {
+ public:
+  explicit Packing(const RnnProblem& problem);
+
+  /// The pieces' lengths by rank, without the empty sequences.
   std::vector<Index> lengths;
   /// The first row of each step, and then the number of rows.
   std::vector<Index> offsets;
+  /// All that the maps read. Empty unless the problem is ragged.
+  std::vector<Index> tables;
 
-  explicit Packing(const RnnProblem& p) : order(static_cast<std::size_t>(p.batch)) {
-    const auto length = [&](Index b) { return p.lengths.empty() ? p.steps : p.lengths[b]; };
-    std::iota(order.begin(), order.end(), 0);
-    if (!p.lengths.empty()) {
-      std::stable_sort(order.begin(), order.end(),
-                       [&](Index a, Index b) { return length(a) > length(b); });
-    }
-    lengths.reserve(order.size());
-    for (Index b : order) {
-      if (length(b) > 0) lengths.push_back(length(b));
-    }
-    offsets.assign(static_cast<std::size_t>(p.steps) + 1, 0);
-    Index live = sequences();
-    for (Index t = 0; t < p.steps; ++t) {
-      while (live > 0 && lengths[live - 1] <= t) --live;
-      offsets[t + 1] = offsets[t] + live;
-    }
-  }
-
-  /// Sequences that are not empty.
-  Index sequences() const { return static_cast<Index>(lengths.size()); }
+  Index pieces() const { return static_cast<Index>(lengths.size()); }
   Index longest() const { return lengths.front(); }
   Index rows() const { return offsets.back(); }
-  /// Sequences that reach step `t`.
+  /// Pieces that reach their step `t`.
   Index active(Index t) const { return offsets[t + 1] - offsets[t]; }
+
+  /// `copy` holds `tables`, on the device that will use the maps.
+  template <class Int>
+  RowMaps<Int> maps(const Int* copy) const {
+    if (tables.empty()) return {{batch_}, {batch_}, {batch_}};
+    return {{batch_, nullptr, 1, 0, copy + at_.pieces, copy + at_.starts, copy + at_.ranks,
+             copy + at_.offsets},
+            {batch_, copy + at_.initial, directions_, pieces()},
+            {batch_, copy + at_.final, directions_, pieces()}};
+  }
+
+ private:
+  void cut(const RnnProblem& problem);
+  /// Returns where in `tables` it begins.
+  Index append(const std::vector<Index>& table);
+
+  Index batch_, directions_;
+  struct {
+    Index pieces, starts, ranks, offsets, initial, final;
+  } at_{};
 };
 
 }  // namespace unspool

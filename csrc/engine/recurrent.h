@@ -10,6 +10,10 @@ namespace unspool {
 
 constexpr Index gates_of(Cell cell) { return cell == Cell::lstm ? 4 : cell == Cell::gru ? 3 : 1; }
 
+struct Reset {
+  Index sequence, step;
+};
+
 struct RnnProblem : Setting {
   Cell cell = Cell::lstm;
   Index steps = 0, batch = 0, input = 0, hidden = 0;
@@ -19,10 +23,14 @@ struct RnnProblem : Setting {
   bool bias = false;
   /// Empty if every sequence has all the steps.
   std::vector<Index> lengths;
+  /// In order of sequence, then of step. None lies past its sequence's end.
+  std::vector<Reset> resets;
   /// Zero if there is one layer. Feature f of layer l's output at (t, b) is at position
   /// ((l * steps + t) * batch + b) * output() + f of the mask.
   Dropout dropout;
 
+  bool ragged() const { return !lengths.empty() || !resets.empty(); }
+  Index length(Index sequence) const { return lengths.empty() ? steps : lengths[sequence]; }
   Index gates() const { return gates_of(cell); }
   /// The size of h.
   Index state() const { return projection ? projection : hidden; }

@@ -107,7 +107,7 @@ std::string shape_of(const RnnProblem& p) {
   return text(cells[static_cast<int>(p.cell)], " ", p.dtype, " steps=", p.steps, " batch=", p.batch,
               " input=", p.input, " hidden=", p.hidden, " layers=", p.layers,
               p.projection ? text(" projection=", p.projection) : "",
-              p.directions == 2 ? " bidirectional" : "", p.lengths.empty() ? "" : " ragged",
+              p.directions == 2 ? " bidirectional" : "", p.ragged() ? " ragged" : "",
               p.training ? " training" : "");
 }
 

@@ -11,12 +11,10 @@ struct Batch {
 
   Index size() const { return shape.b * shape.c * shape.d; }
 
-  /// The place's index in the packed rows, or -1 if it is padding.
+  /// The place's index in the packed rows, or the negative row that the map gives.
   __device__ Index packed(const Place& p) const {
-    const Index rank = map.ranks ? map.ranks[p.c] : p.c;
-    const Index first = map.offsets ? map.offsets[p.b] : p.b * map.pitch;
-    const Index rows = map.offsets ? map.offsets[p.b + 1] - first : map.pitch;
-    return rank < rows ? (first + rank) * shape.d + p.d : -1;
+    const Index row = map.row(p.b, p.c);
+    return row < 0 ? row : row * shape.d + p.d;
   }
 };
 
@@ -61,7 +59,7 @@ struct Unpack {
   __device__ void operator()(Index i) const {
     const Place place = batch.shape.locate(i);
     const Index from = batch.packed(place), to = batch.strides.dot(place);
-    padded[to] = from >= 0 ? packed[from] : filler ? filler[to] : Word{};
+    padded[to] = from >= 0 ? packed[from] : from == padding_row && filler ? filler[to] : Word{};
   }
 };
 

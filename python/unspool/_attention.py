@@ -71,7 +71,7 @@ def attention(
         *dropout_of(_OP, dropout, seed),
     )
     out: Array = _empty(framework, call.shape(), q, call.heads_inside()[0])
-    call.forward(
+    recorded = call.forward(
         framework.export(out),
         framework.allocator(q),
         framework.stream(q),
@@ -80,18 +80,20 @@ def attention(
     )
     framework.finish(q)
     if tape is not None:
-        _tape.write(tape, _OP, (call, framework, q, k, v))
+        _tape.write(tape, _OP, (call, recorded, framework, q, k, v, out))
     return out
 
 
 def attention_backward(tape: Tape, dout: Array) -> AttentionGradients[Array]:
     """The gradients of `q`, `k` and `v` of the call on `tape`, from that of its output."""
-    call, framework, q, k, v = _tape.read(tape, _OP)
+    call, recorded, framework, q, k, v, out = _tape.read(tape, _OP)
     gradients = [
         _empty(framework, array.shape, q, inside)
         for array, inside in zip((q, k, v), call.heads_inside(), strict=True)
     ]
     call.backward(
+        recorded,
+        framework.export(out),
         export("attention_backward", "dout", dout),
         *map(framework.export, gradients),
         framework.allocator(q),

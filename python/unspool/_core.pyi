@@ -20,6 +20,8 @@ class Cell(enum.Enum):
     lstm = 2
     gru = 3
 
+class Tape: ...
+
 class Weights:
     def __init__(self, members: list[_Array], bidirectional: bool, /) -> None: ...
     def packed_size(self) -> int: ...
@@ -35,6 +37,7 @@ class RnnCall:
         h0: _Array,
         c0: _Array,
         lengths: list[int] | None,
+        resets: _Array,
         batch_first: bool,
         dropout: float,
         seed: int,
@@ -51,9 +54,11 @@ class RnnCall:
         options: _Options,
         record: bool,
         /,
-    ) -> None: ...
+    ) -> Tape | None: ...
     def backward(
         self,
+        tape: Tape,
+        y: _Array,
         dy: _Array,
         dh: _Array,
         dc: _Array,
@@ -87,9 +92,18 @@ class AttentionCall:
     def heads_inside(self) -> tuple[bool, bool, bool]: ...
     def forward(
         self, out: _Array, allocate: _Allocate, stream: int, options: _Options, record: bool, /
-    ) -> None: ...
+    ) -> Tape | None: ...
     def backward(
-        self, dout: _Array, dq: _Array, dk: _Array, dv: _Array, allocate: _Allocate, stream: int, /
+        self,
+        tape: Tape,
+        out: _Array,
+        dout: _Array,
+        dq: _Array,
+        dk: _Array,
+        dv: _Array,
+        allocate: _Allocate,
+        stream: int,
+        /,
     ) -> None: ...
 
 def info() -> tuple[

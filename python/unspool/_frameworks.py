@@ -16,6 +16,10 @@ Shape = tuple[int, ...]
 
 
 class Framework(abc.ABC):
+    def admit(self, array: Any) -> None:
+        """Raises ValueError for an argument that expects more than its values to be used."""
+        return
+
     @abc.abstractmethod
     def export(self, array: Any) -> object:
         """A DLPack capsule, which shares the array's memory."""
@@ -23,6 +27,10 @@ class Framework(abc.ABC):
     @abc.abstractmethod
     def empty(self, shape: Shape, like: Any) -> Any:
         """A row-major array with the dtype and device of `like`."""
+
+    def on_host(self, array: Any) -> Any:
+        """The array, or a copy on the CPU, which waits for the GPU."""
+        return np.asarray(array)
 
     def stream(self, like: Any) -> int:
         """The `cudaStream_t` on which work for `like` belongs."""
@@ -59,6 +67,9 @@ class CuPy(Framework):
         with like.device:
             return self.cupy.empty(shape, like.dtype)
 
+    def on_host(self, array: Any) -> Any:
+        return array.get()
+
     def stream(self, like: Any) -> int:
         return int(self.cupy.cuda.get_current_stream(like.device.id).ptr)
 
@@ -76,16 +87,21 @@ class PyTorch(Framework):
         # Several times cheaper than `__dlpack__`, which small problems would feel.
         self.to_dlpack: Callable[[Any], object] = self.torch.utils.dlpack.to_dlpack
 
-    def export(self, array: Any) -> object:
+    def admit(self, array: Any) -> None:
         if array.requires_grad and self.torch.is_grad_enabled():
             raise ValueError(
                 "it requires a gradient, and autograd does not record this function; "
-                "detach it, or use torch.no_grad()"
+                "detach it, or use unspool.torch"
             )
+
+    def export(self, array: Any) -> object:
         return self.to_dlpack(array)
 
     def empty(self, shape: Shape, like: Any) -> Any:
         return like.new_empty(shape)
+
+    def on_host(self, array: Any) -> Any:
+        return array.cpu()
 
     def stream(self, like: Any) -> int:
         return (
@@ -114,9 +130,11 @@ class Jax(Framework):
     def __init__(self) -> None:
         self.jax = importlib.import_module("jax")
 
-    def export(self, array: Any) -> object:
+    def admit(self, array: Any) -> None:
         if isinstance(array, self.jax.core.Tracer):
             raise ValueError("it is being traced by JAX; call unspool outside jit, grad and vmap")
+
+    def export(self, array: Any) -> object:
         return array.block_until_ready().__dlpack__()
 
     def empty(self, shape: Shape, like: Any) -> Any:
@@ -156,6 +174,13 @@ def export(op: str, name: str, array: object) -> object:
         return None
     framework = framework_of(op, name, array)
     try:
+        framework.admit(array)
         return framework.export(array)
     except (BufferError, RuntimeError, ValueError) as error:
         raise ValueError(f"{op}: {name} cannot be used: {error}") from None
+
+
+def export_on_host(op: str, name: str, array: object) -> object:
+    if array is None:
+        return None
+    return export(op, name, framework_of(op, name, array).on_host(array))

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from unspool import _tape
 from unspool._arguments import Lengths, dropout_of, lengths_of, options_of, pair
-from unspool._frameworks import export, framework_of
+from unspool._frameworks import export, export_on_host, framework_of
 from unspool._native import core
 from unspool._tape import Tape
 from unspool._weights import read_weights
@@ -33,6 +33,7 @@ def lstm(
     state: tuple[Array | None, Array | None] | None = None,
     *,
     lengths: Lengths | None = None,
+    resets: Any = None,
     batch_first: bool = False,
     dropout: float = 0.0,
     seed: int | None = None,
@@ -51,6 +52,9 @@ def lstm(
         state: `(h0, c0)`, each [layers * directions, batch, size]. Zeros if left out.
         lengths: steps in each sequence, in any order. Past its end `y` is zero, and an empty
             sequence passes its state through.
+        resets: a boolean array with the first two axes of `x`, on either device. The state is
+            zeroed before each marked step, and no gradient crosses it. The reverse direction is
+            cut at the same places.
         dropout: the probability of dropping an output of any layer but the last.
         seed: fixes the dropout mask, which is then the same on every engine.
         tape: records the call for `lstm_backward`.
@@ -63,8 +67,9 @@ def lstm(
     h0, c0 = pair("lstm", "state", "h0, c0", state)
     options = options_of("lstm", engine, tf32, deterministic, tune)
     y, h, c = _forward(
-        "lstm", _LSTM, x, weights, h0, c0, lengths, batch_first, dropout, seed, tape, options
-    )
+        "lstm", _LSTM, x, weights, h0, c0, lengths, resets, batch_first, dropout, seed, tape,
+        options,
+    )  # fmt: skip
     return y, (h, c)
 
 
@@ -74,6 +79,7 @@ def gru(
     state: Array | None = None,
     *,
     lengths: Lengths | None = None,
+    resets: Any = None,
     batch_first: bool = False,
     dropout: float = 0.0,
     seed: int | None = None,
@@ -86,8 +92,9 @@ def gru(
     """Runs a GRU and returns `y, h`, like `torch.nn.GRU`. The arguments are those of `lstm`."""
     options = options_of("gru", engine, tf32, deterministic, tune)
     return _forward(
-        "gru", _GRU, x, weights, state, None, lengths, batch_first, dropout, seed, tape, options
-    )[:2]
+        "gru", _GRU, x, weights, state, None, lengths, resets, batch_first, dropout, seed, tape,
+        options,
+    )[:2]  # fmt: skip
 
 
 def rnn(
@@ -97,6 +104,7 @@ def rnn(
     *,
     nonlinearity: Literal["tanh", "relu"] = "tanh",
     lengths: Lengths | None = None,
+    resets: Any = None,
     batch_first: bool = False,
     dropout: float = 0.0,
     seed: int | None = None,
@@ -112,8 +120,9 @@ def rnn(
     cell = _PLAIN_CELLS[nonlinearity]
     options = options_of("rnn", engine, tf32, deterministic, tune)
     return _forward(
-        "rnn", cell, x, weights, state, None, lengths, batch_first, dropout, seed, tape, options
-    )[:2]
+        "rnn", cell, x, weights, state, None, lengths, resets, batch_first, dropout, seed, tape,
+        options,
+    )[:2]  # fmt: skip
 
 
 def lstm_backward(
@@ -152,6 +161,7 @@ def _forward(
     h0: Any,
     c0: Any,
     lengths: Lengths | None,
+    resets: Any,
     batch_first: bool,
     dropout: float,
     seed: int | None,
@@ -167,13 +177,14 @@ def _forward(
         export(op, "h0", h0),
         export(op, "c0", c0),
         lengths_of(op, "lengths", lengths),
+        export_on_host(op, "resets", resets),
         bool(batch_first),
         *dropout_of(op, dropout, seed),
     )
     y_shape, h_shape, c_shape = call.shapes()
     y, h = framework.empty(y_shape, x), framework.empty(h_shape, x)
     c = framework.empty(c_shape, x) if c_shape else None
-    call.forward(
+    recorded = call.forward(
         framework.export(y),
         framework.export(h),
         framework.export(c) if c_shape else None,
@@ -184,17 +195,19 @@ def _forward(
     )
     framework.finish(x)
     if tape is not None:
-        _tape.write(tape, op, (call, framework, x, read, h_shape, c_shape))
+        _tape.write(tape, op, (call, recorded, framework, x, y, read, h_shape, c_shape))
     return y, h, c
 
 
 def _backward(op: str, tape: Tape, dy: Any, dh: Any, dc: Any, weights: bool) -> RnnGradients[Any]:
-    call, framework, x, read, h_shape, c_shape = _tape.read(tape, op)
+    call, recorded, framework, x, y, read, h_shape, c_shape = _tape.read(tape, op)
     name = f"{op}_backward"
     dx, dh0 = framework.empty(x.shape, x), framework.empty(h_shape, x)
     dc0 = framework.empty(c_shape, x) if c_shape else None
     packed = framework.empty((read.native.packed_size(),), x) if weights else None
     call.backward(
+        recorded,
+        framework.export(y),
         export(name, "dy", dy),
         export(name, "dh", dh),
         export(name, "dc", dc),

@@ -25,6 +25,7 @@ class Rnn:
     dropout: float = 0.0
     packed: bool = False
     seed: int = 0
+    resets: np.ndarray | None = None
 
     @classmethod
     def random(cls, seed):
@@ -78,7 +79,7 @@ class Rnn:
     def expect(self, data):
         outputs, backward = reference.recurrent(
             self.cell, data["x"], weights_in(data), data["h0"], data["c0"],
-            self.lengths, self.dropout, self.seed,
+            self.lengths, self.dropout, self.seed, self.resets,
         )  # fmt: skip
         return self._own(outputs | backward(data["dy"], data["dh"], data["dc"]))
 
@@ -91,12 +92,15 @@ class Rnn:
             arrays[name] = self._turn(arrays[name])
         if not self.state:
             arrays["h0"] = arrays["c0"] = None
+        if self.resets is not None:
+            arrays["resets"] = self._turn(self.resets)
         return {name: target.put(values) for name, values in arrays.items()}
 
     def forward(self, target, arrays, **options):
         weights = unspool.pack(weights_in(arrays)) if self.packed else weights_in(arrays)
         options = {
             "lengths": self.lengths,
+            "resets": arrays.get("resets"),
             "batch_first": self.batch_first,
             "dropout": self.dropout,
             "seed": self.seed,

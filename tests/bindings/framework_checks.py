@@ -15,7 +15,7 @@ NO_GPU_SUPPORT = 77
 def verify_through(put, get, device, dtype):
     class Foreign(Target):
         def put(self, values):
-            return None if values is None else put(np.array(values, self.numpy_dtype, order="C"))
+            return None if values is None else put(self.host(values))
 
         def get(self, array):
             return get(array).astype(np.float64)
@@ -23,7 +23,7 @@ def verify_through(put, get, device, dtype):
     target = Foreign("cpu" if device == "cpu" else None, dtype)
     for case in (
         Rnn(layers=2, bidirectional=True, lengths=[5, 0, 2], packed=True),
-        Rnn("gru", batch_first=True),
+        Rnn("gru", batch_first=True, resets=np.eye(5, 3, dtype=bool)),
         Attention(heads=4, heads_inside=True, options={"causal": True}),
     ):
         verify(case, target, tune=False)

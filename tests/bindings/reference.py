@@ -88,10 +88,20 @@ def sweep(cell, weights, suffix, xs, h, c):
     return ys, h, c, backward
 
 
-def recurrent(cell, x, weights, h0, c0, lengths=None, dropout=0.0, seed=0):
+def episodes(length, resets, reverse):
+    """For each: its steps in the order visited, and whether it takes the initial state and gives
+    the final one."""
+    parts = np.split(np.arange(length), np.flatnonzero(resets[:length]))
+    if reverse:
+        parts = [part[::-1] for part in reversed(parts) if len(part) or not length]
+    return [(part, i == 0, i == len(parts) - 1) for i, part in enumerate(parts)]
+
+
+def recurrent(cell, x, weights, h0, c0, lengths=None, dropout=0.0, seed=0, resets=None):
     """Time-major. Returns {y, h, c}, and a function from their gradients to the inputs'."""
     steps, batch, _ = x.shape
     lengths = [steps] * batch if lengths is None else lengths
+    resets = np.zeros((steps, batch), bool) if resets is None else resets
     directions = 2 if "weight_ih_l0_reverse" in weights else 1
     layers, size = len(h0) // directions, h0.shape[2]
     factors = dropout_factors((layers, steps, batch, directions * size), dropout, seed)
@@ -101,13 +111,13 @@ def recurrent(cell, x, weights, h0, c0, lengths=None, dropout=0.0, seed=0):
         y, sweeps = np.zeros((steps, batch, directions * size)), []
         for direction, b in np.ndindex(directions, batch):
             slot = layer * directions + direction
-            times = np.arange(lengths[b])[:: -1 if direction else 1]
             columns = slice(direction * size, (direction + 1) * size)
             suffix = f"_l{layer}" + "_reverse" * direction
-            y[times, b, columns], h[slot, b], c[slot, b], back = sweep(
-                cell, weights, suffix, x[times, b], h0[slot, b], c0[slot, b]
-            )
-            sweeps.append((slot, b, times, columns, back))
+            for times, first, last in episodes(lengths[b], resets[:, b], direction):
+                y[times, b, columns], h[slot, b], c[slot, b], back = sweep(
+                    cell, weights, suffix, x[times, b], first * h0[slot, b], first * c0[slot, b]
+                )
+                sweeps.append((slot, b, times, columns, last, back))
         trail.append((layer, x.shape, sweeps))
         x = y * factors[layer]
 
@@ -116,9 +126,9 @@ def recurrent(cell, x, weights, h0, c0, lengths=None, dropout=0.0, seed=0):
         dh, dc = dh.copy(), dc.copy()
         for layer, shape, sweeps in reversed(trail):
             dy, dx = dy * factors[layer], np.zeros(shape)
-            for slot, b, times, columns, back in sweeps:
+            for slot, b, times, columns, last, back in reversed(sweeps):
                 dxs, dh[slot, b], dc[slot, b] = back(
-                    dy[times, b, columns], dh[slot, b], dc[slot, b], sums
+                    dy[times, b, columns], last * dh[slot, b], last * dc[slot, b], sums
                 )
                 dx[times, b] += dxs
             dy = dx

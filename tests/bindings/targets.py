@@ -54,10 +54,13 @@ class Target:
         """float64 values that this dtype holds exactly."""
         return values.astype(self.numpy_dtype).astype(np.float64)
 
+    def host(self, values):
+        return np.array(values, bool if values.dtype == bool else self.numpy_dtype, order="C")
+
     def put(self, values):
         if values is None:
             return None
-        array = np.array(values, bool if values.dtype == bool else self.numpy_dtype, order="C")
+        array = self.host(values)
         if not self.on_gpu:
             return array
         import cupy

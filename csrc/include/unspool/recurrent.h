@@ -35,6 +35,9 @@ struct RnnInputs {
   std::optional<std::vector<std::int64_t>> lengths;
   /// Applied to the output of every layer but the last.
   Dropout dropout;
+  /// Boolean, on the CPU, with the first two axes of `x`. A sequence starts afresh from a zero
+  /// state at each marked step, and neither direction carries a state or a gradient across.
+  ConstTensor resets{};
 };
 
 /// The outputs, or their shapes or gradients. Only an LSTM has `c`.
