@@ -1,0 +1,18 @@
+"""Drop-in replacements for PyTorch's recurrent modules and attention."""
+
+from unspool.torch._attention import scaled_dot_product_attention
+from unspool.torch._convert import convert
+from unspool.torch._modules import GRU, LSTM, RNN
+from unspool.torch._transformers import register_with_transformers
+
+# Pickles name a class by its module, so that name must be the public one.
+GRU.__module__ = LSTM.__module__ = RNN.__module__ = __name__
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "convert",
+    "register_with_transformers",
+    "scaled_dot_product_attention",
+]

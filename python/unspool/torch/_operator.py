@@ -1,0 +1,91 @@
+"""Registers a `torch.library` operator, and carries its tape from one pass to the other.
+
+A tape's size depends on the engine that tuning picks, and a backward pass uses it up, so it cannot
+be a tensor of a pure operator. It rides on the storage of a token instead: a tensor of one byte
+that the forward operator returns and autograd saves. It is freed with the token, as activation
+checkpointing expects. It is only a cache: given a bare token, as under `retain_graph`, the
+backward operator runs the forward pass again.
+"""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from unspool._frameworks import PyTorch
+from unspool._native import core
+
+FRAMEWORK = PyTorch()
+
+_library = torch.library.Library("unspool", "DEF")  # type: ignore[no-untyped-call]
+# The compiler's own CUDA graphs allow no memory to outlive a call unseen, as a tape does.
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, torch.Tag.cudagraph_unsafe)
+
+
+def capsule(tensor: Tensor | None) -> object:
+    return None if tensor is None else FRAMEWORK.to_dlpack(tensor)
+
+
+def token_for(tape: core.Tape | None) -> Tensor:
+    token = torch.zeros(1, dtype=torch.uint8, device="cpu")
+    if tape is not None:
+        vars(token.untyped_storage())["unspool_tape"] = tape
+    return token
+
+
+def take_tape(token: Tensor) -> core.Tape | None:
+    tape: core.Tape | None = vars(token.untyped_storage()).pop("unspool_tape", None)
+    return tape
+
+
+def define(
+    schema: str,
+    compute: Callable[..., Any],
+    describe: Callable[..., Any],
+    differentiate: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
+    """`describe` gives empty outputs, and `differentiate` runs the call under autograd.
+
+    `torch.library.register_autograd` would cost several times as much for a list of tensors, and
+    would drop forward-mode tangents without a word.
+    """
+    name = _library.define(schema, tags=_TAGS)  # type: ignore[no-untyped-call]
+    operator: Callable[..., Any] = getattr(torch.ops.unspool, name).default
+
+    def finally_differentiated(*arguments: Any) -> Any:
+        spread = (t for each in arguments for t in (each if isinstance(each, list) else [each]))
+        return _Final.apply(lambda: below_autograd(operator, *arguments), *spread)  # type: ignore[no-untyped-call]
+
+    def at_autograd(*arguments: Any) -> Any:
+        reverse = torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)  # type: ignore[attr-defined]
+        if reverse or forward_ad._current_level >= 0:
+            return (differentiate or finally_differentiated)(*arguments)
+        return below_autograd(operator, *arguments)
+
+    _library.impl(name, compute, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    _library.impl(name, at_autograd, "Autograd")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"unspool::{name}", describe, lib=_library)
+    return operator
+
+
+def below_autograd(operator: Callable[..., Any], *arguments: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return operator(*arguments)
+
+
+class Node(torch.autograd.Function):
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
+        raise NotImplementedError("unspool has no forward-mode derivative")
+
+
+class _Final(Node):
+    @staticmethod
+    def forward(ctx: Any, call: Callable[[], Any], *inputs: Any) -> Any:
+        return call()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> NoReturn:
+        raise NotImplementedError("unspool has no second derivative")
