@@ -1,8 +1,12 @@
 """conda-forge's packages, through py-rattler, with the user's mirrors, proxies and log-ins."""
 
 import asyncio
+import atexit
 import os
 import re
+import sys
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +31,16 @@ from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.sdk.model import Package, Release, parse_version
 
 _SUBDIRS = (Subdir("linux-64"), Subdir("noarch"))
+
+
+@atexit.register
+def _let_threads_leave() -> None:
+    """rattler's own threads call into Python to deliver an answer. One that is still there when
+    the interpreter ends crashes the process, and rattler has no way to join them."""
+    deadline = time.monotonic() + 5
+    known = {thread.ident for thread in threading.enumerate()}
+    while sys._current_frames().keys() - known and time.monotonic() < deadline:
+        time.sleep(0.001)
 
 
 @contextmanager
