@@ -1,48 +1,71 @@
 """For a workload, unspool's call and PyTorch's, on the same random data."""
 
+import copy
+
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import unspool
+import unspool.torch
+
+RESET_SHARE = 0.02
 
 
-def recurrent(workload, device, dtype, training, engine):
-    w = workload
-    is_lstm = w.cell == "lstm"
-    kind = torch.nn.LSTM if is_lstm else torch.nn.GRU
-    module = kind(w.input, w.hidden, w.layers, bidirectional=w.bidirectional).to(device, dtype)
-    module.train(training)
-    weights = unspool.pack(module.state_dict())
-    directions = 1 + w.bidirectional
+class Recurrent:
+    """Each public method returns our call and the peer's."""
 
-    def draw(*shape):
-        return torch.randn(shape, device=device, dtype=dtype)
+    def __init__(self, workload, device, dtype, engine):
+        def draw(*shape):
+            return torch.randn(shape, device=device, dtype=dtype)
 
-    x, dy = draw(w.steps, w.batch, w.input), draw(w.steps, w.batch, directions * w.hidden)
-    h0, c0 = (draw(w.layers * directions, w.batch, w.hidden) for _ in range(2))
-    state = (h0, c0) if is_lstm else h0
-    forward = getattr(unspool, w.cell)
-    backward = getattr(unspool, f"{w.cell}_backward")
-    names, parameters = zip(*module.named_parameters(), strict=True)
-    leaf = x.detach().requires_grad_()
+        w = self.workload = workload
+        kind = getattr(torch.nn, w.cell.upper())
+        self.peer = kind(w.input, w.hidden, w.layers, bidirectional=w.bidirectional)
+        self.ours = unspool.torch.convert(copy.deepcopy(self.peer), engine=engine)
+        self.peer.to(device, dtype), self.ours.to(device, dtype)
+        directions = 1 + w.bidirectional
+        self.x = draw(w.steps, w.batch, w.input).requires_grad_()
+        self.dy = draw(w.steps, w.batch, directions * w.hidden)
+        h0, c0 = (draw(w.layers * directions, w.batch, w.hidden) for _ in range(2))
+        self.state = (h0, c0) if w.cell == "lstm" else h0
 
-    def infer():
-        return [forward(x, weights, state, tf32=True, engine=engine)[0]]
+    def inference(self):
+        function, engine = getattr(unspool, self.workload.cell), self.ours.engine
+        x, state, weights = self.x.detach(), self.state, unspool.pack(self.ours.state_dict())
+        _, peer = self.module_inference()
+        return lambda: [function(x, weights, state, tf32=True, engine=engine)[0]], peer
 
-    def train():
-        tape = unspool.Tape()
-        y, _ = forward(x, weights, state, tape=tape, tf32=True, engine=engine)
-        gradients = backward(tape, dy)
-        return [y, gradients.x, *(gradients.weights[name] for name in names)]
+    def module_inference(self):
+        x, state, ours, peer = self.x.detach(), self.state, self.ours.eval(), self.peer.eval()
+        return lambda: [ours(x, state)[0]], lambda: [peer(x, state)[0]]
 
-    def peer_infer():
-        return [module(x, state)[0]]
+    def training(self):
+        return self._trained(self.ours), self._trained(self.peer)
 
-    def peer_train():
-        y, _ = module(leaf, state)
-        return [y, *torch.autograd.grad(y, [leaf, *parameters], dy)]
+    def training_with_resets(self):
+        """The peer is the loop over steps that recurrent RL uses, on an LSTM."""
+        resets = torch.rand(self.x.shape[:2], device=self.x.device) < RESET_SHARE
 
-    return (train, peer_train) if training else (infer, peer_infer)
+        def at_once(x, state):
+            return self.ours(x, state, resets=resets)
+
+        def by_steps(x, state):
+            outputs = []
+            for step, kept in zip(x, (~resets).to(x.dtype).unsqueeze(2), strict=True):
+                y, state = self.peer(step.unsqueeze(0), (kept * state[0], kept * state[1]))
+                outputs.append(y)
+            return torch.cat(outputs), state
+
+        return self._trained(self.ours, at_once), self._trained(self.peer, by_steps)
+
+    def _trained(self, module, forward=None):
+        leaves, forward = [self.x, *module.train().parameters()], forward or module
+
+        def call():
+            y, _ = forward(self.x, self.state)
+            return [y, *torch.autograd.grad(y, leaves, self.dy)]
+
+        return call
 
 
 def attention(workload, dtype, training, engine):

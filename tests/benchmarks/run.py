@@ -28,44 +28,57 @@ def timing(result):
     return f"{result.peer * 1e3:.3f} / {result.ours * 1e3:.3f}", f"{result.speedup:.2f}x"
 
 
+def memory(result):
+    return f"{result.peer_bytes / 1e6:.2f} / {result.our_bytes / 1e6:.2f}"
+
+
 def recurrent_suite(device, dtype, options):
-    where = f"{torch.get_num_threads()} threads" if device == "cpu" else "GPU"
-    columns = (
-        c for name in options.passes for c in (f"{name}, ms: torch / ours", "speed-up", "engine")
-    )
+    on_gpu = device == "cuda"
+    where = "GPU" if on_gpu else f"{torch.get_num_threads()} threads"
+    passes = ["module_inference" if options.modules else "inference"]
+    passes += [] if options.inference else ["training"]
+    extras = ["engine", "MB"] * on_gpu
+    columns = (c for name in passes for c in (f"{name}, ms: torch / ours", "speed-up", *extras))
     table(f"Recurrent, {str(dtype).removeprefix('torch.')}, {where}", "workload", *columns)
-    speedups = {training: [] for training in options.passes.values()}
-    engine = options.engine if device == "cuda" else None
+
+    def measured(workload, name):
+        both = contenders.Recurrent(workload, device, dtype, options.engine if on_gpu else None)
+        rounds = options.rounds if on_gpu else options.cpu_rounds
+        with torch.set_grad_enabled(name.startswith("training")):
+            return race(workload.name, *getattr(both, name)(), device, rounds)
+
+    def cells(*results):
+        return (c for r in results for c in (*timing(r), *[r.engine, memory(r)] * on_gpu))
+
+    results = []
     for workload in workloads.RECURRENT:
-        cells = []
-        for training in options.passes.values():
-            with torch.set_grad_enabled(training):
-                sides = contenders.recurrent(workload, device, dtype, training, engine)
-                rounds = options.rounds if device == "cuda" else options.cpu_rounds
-                result = race(workload.name, *sides, device, rounds)
-            speedups[training].append(result.speedup)
-            cells += [*timing(result), result.engine]
-        row(workload.name, *cells)
-    means = (f"{statistics.geometric_mean(values):.2f}x" for values in speedups.values())
-    row("geometric mean", *(cell for mean in means for cell in ("", mean, "")))
+        results.append([measured(workload, name) for name in passes])
+        row(workload.name, *cells(*results[-1]))
+    means = (
+        statistics.geometric_mean(r.speedup for r in column)
+        for column in zip(*results, strict=True)
+    )
+    row("geometric mean", *(c for mean in means for c in ("", f"{mean:.2f}x", *[""] * len(extras))))
+    if not options.inference:
+        rollout = next(each for each in workloads.RECURRENT if each.name == "rl-rollout")
+        result = measured(rollout, "training_with_resets")
+        row("rl-rollout with resets, against a loop", *[""] * (2 + len(extras)), *cells(result))
 
 
 def attention_suite(options):
-    columns = (
-        c for name in options.passes for c in (f"{name}, ms: torch / ours", "speed-up", "MB")
-    )
+    passes = {"inference": False} | ({} if options.inference else {"training": True})
+    columns = (c for name in passes for c in (f"{name}, ms: torch / ours", "speed-up", "MB"))
     table("Attention, bfloat16, beside PyTorch's cuDNN back end", "workload", *columns, "engine")
     for workload in workloads.ATTENTION:
         cells, engines = [], {}
-        for training in options.passes.values():
+        for training in passes.values():
             if training and workload.queries == 1:
                 cells += ["decoding", "", ""]
                 continue
             with torch.set_grad_enabled(training), contenders.on_cudnn_attention():
                 sides = contenders.attention(workload, torch.bfloat16, training, options.engine)
                 result = race(workload.name, *sides, "cuda", options.rounds)
-            memory = f"{result.peer_bytes / 1e6:.2f} / {result.our_bytes / 1e6:.2f}"
-            cells += [*timing(result), memory]
+            cells += [*timing(result), memory(result)]
             engines[result.engine] = None
         row(workload.name, *cells, ", ".join(engines))
 
@@ -79,11 +92,13 @@ def main():
         help="a dtype is the recurrent workloads on the GPU; default: all that can run",
     )
     parser.add_argument("--inference", action="store_true", help="leave training out")
+    parser.add_argument(
+        "--modules", action="store_true", help="infer with unspool.torch, as training does"
+    )
     parser.add_argument("--engine", help="the GPU engine to time, such as cuda or cudnn:standard")
     parser.add_argument("--rounds", type=int, default=15, help="samples of each side on a GPU")
     parser.add_argument("--cpu-rounds", type=int, default=5, help="and on the CPU")
     options = parser.parse_args()
-    options.passes = {"inference": False} | ({} if options.inference else {"training": True})
     info = unspool.info()
     no_gpu = info.engines["cudnn"] or (None if torch.cuda.is_available() else "PyTorch has no GPU")
     suites = options.suite or (["cpu"] if no_gpu else SUITES)

@@ -1,7 +1,6 @@
 """PyTorch's `scaled_dot_product_attention`."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,8 +27,7 @@ def scaled_dot_product_attention(
     # The lazy masks of torch.nn.attention.bias are tensors whose own values mean nothing.
     if attn_mask is not None and hasattr(attn_mask, "_materialize"):
         attn_mask = attn_mask._materialize(query.device)
-    operands: list[Any] = [query, key, value, attn_mask]
-    (q, k, v, mask), dtype = _switches.cast(operands)
+    (q, k, v, mask), dtype = _switches.cast([query, key, value, attn_mask])
     if mask is not None and mask.dtype == torch.float32:
         mask = mask.to(q.dtype)
     seed = torch.randint(2**62, (), device="cpu") if dropout_p else None

@@ -41,7 +41,7 @@ class Recurrent(torch.nn.RNNBase):
         output: Tensor | PackedSequence
         if isinstance(input, PackedSequence):
             if lengths is not None or resets is not None:
-                raise ValueError(f"{self._get_name()}: lengths and resets need a padded input")
+                raise ValueError(f"{type(self).__name__}: lengths and resets need a padded input")
             output, final = self._run_packed(input, state)
         else:
             output, final = self._run_padded(input, state, lengths, resets)
@@ -55,7 +55,7 @@ class Recurrent(torch.nn.RNNBase):
             return [None, None]
         if self.mode != "LSTM":
             if not isinstance(hx, Tensor):
-                raise TypeError(f"{self._get_name()}: hx must be one tensor, h0")
+                raise TypeError(f"{type(self).__name__}: hx must be one tensor, h0")
             return [hx, None]
         if len(hx) != 2:
             raise TypeError("LSTM: hx must be the pair (h0, c0)")
@@ -65,10 +65,12 @@ class Recurrent(torch.nn.RNNBase):
         self, x: Tensor, state: State, lengths: Any, resets: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
         if x.dim() not in (2, 3):
-            raise ValueError(f"{self._get_name()}: the input has {x.dim()} dimensions, not 2 or 3")
+            raise ValueError(
+                f"{type(self).__name__}: the input has {x.dim()} dimensions, not 2 or 3"
+            )
         if resets is not None and resets.shape != x.shape[:-1]:
             raise ValueError(
-                f"{self._get_name()}: resets has shape {list(resets.shape)}, "
+                f"{type(self).__name__}: resets has shape {list(resets.shape)}, "
                 f"but should have {list(x.shape[:-1])} like the input"
             )
         if lengths is not None:
@@ -87,7 +89,8 @@ class Recurrent(torch.nn.RNNBase):
 
     def _run_packed(self, packed: PackedSequence, state: State) -> tuple[Any, list[Tensor]]:
         data, batch_sizes, by_length, by_place = packed
-        steps, batch = len(batch_sizes), int(batch_sizes[0])
+        steps = batch_sizes.shape[0]
+        batch = int(batch_sizes[0]) if by_length is None else by_length.shape[0]
         live = torch.arange(batch, device="cpu") < batch_sizes.unsqueeze(1)
         rows = torch.nonzero_static(live.flatten(), size=data.shape[0]).squeeze(1)
         rows = rows.to(data.device, non_blocking=True)

@@ -59,7 +59,7 @@ def define(
         return _Final.apply(lambda: below_autograd(operator, *arguments), *spread)  # type: ignore[no-untyped-call]
 
     def at_autograd(*arguments: Any) -> Any:
-        reverse = torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)  # type: ignore[attr-defined]
+        reverse = torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
         if reverse or forward_ad._current_level >= 0:
             return (differentiate or finally_differentiated)(*arguments)
         return below_autograd(operator, *arguments)

@@ -7,7 +7,6 @@ the CPU. An output that does not apply, or was not wanted, is empty.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from unspool._arguments import lengths_of
@@ -76,7 +75,7 @@ class _Inputs(NamedTuple):
         )
 
     def call(self) -> core.RnnCall:
-        own, members = [capsule(w) for w in self.weights], self.members
+        own, members = list(map(FRAMEWORK.to_dlpack, self.weights)), self.members
         slots: list[object] = []
         for first in range(0, len(own), members):
             slots += own[first : first + 2]
@@ -124,13 +123,17 @@ def _backward(
         y, _, _, token = _forward(True, *arguments)
     given = _Inputs(*arguments)
     gradients = given.gradients(wanted)
+    dx, dh0, dc0, packed = [capsule(g) if wanted[i] else None for i, g in enumerate(gradients)]
     given.call().backward(
         tape,
         capsule(y),
         capsule(dy),
         capsule(dh),
         capsule(dc) if given.mode == "LSTM" else None,
-        *(capsule(g) if asked else None for g, asked in zip(gradients, wanted, strict=True)),
+        dx,
+        dh0,
+        dc0,
+        packed,
         FRAMEWORK.allocator(y),
         FRAMEWORK.stream(y),
     )
@@ -165,10 +168,11 @@ class UnspoolRnn(Node):
 
 def _unpacked(packed: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
     """The packed layout has all the matrices, and then all the biases."""
-    order = sorted(range(len(weights)), key=lambda i: -weights[i].dim())
-    parts = torch._utils._unflatten_dense_tensors(packed, [weights[i] for i in order])  # type: ignore[no-untyped-call]
-    by_index = dict(zip(order, parts, strict=True))
-    return [by_index[i] for i in range(len(weights))]
+    shapes = [weight.shape for weight in weights]
+    sizes = [shape[0] * shape[1] for shape in shapes if len(shape) == 2]
+    parts = packed.split_with_sizes(sizes + [shape[0] for shape in shapes if len(shape) == 1])
+    matrices, biases = iter(parts), iter(parts[len(sizes) :])
+    return [next(matrices).view(shape) if len(shape) == 2 else next(biases) for shape in shapes]
 
 
 rnn = define(

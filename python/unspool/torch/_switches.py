@@ -1,11 +1,12 @@
 """PyTorch's global settings: autocast, TF32 and determinism."""
 
-from typing import Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-Operand = TypeVar("Operand", bound=Tensor | None)
+_HALVES = (torch.float16, torch.bfloat16)
+_CASTABLE = (*_HALVES, torch.float32)
 
 
 def options(
@@ -21,22 +22,21 @@ def options(
     return engine, tf32, deterministic, True
 
 
-def cast(operands: list[Operand]) -> tuple[list[Operand], torch.dtype]:
-    """The operands as an engine takes them, and the dtype of the results."""
+def cast(operands: list[Any]) -> tuple[list[Any], torch.dtype]:
+    """Tensors or Nones as an engine takes them, and the dtype of the results."""
     first = operands[0]
-    assert first is not None
     dtype = first.dtype
     if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(first.device.type):
         lower = torch.get_autocast_dtype(first.device.type)
-        operands = _convert(operands, (torch.float16, torch.bfloat16, torch.float32), lower)
-        dtype = lower if dtype in (torch.float16, torch.bfloat16, torch.float32) else dtype
+        operands = _convert(operands, _CASTABLE, lower)
+        dtype = lower if dtype in _CASTABLE else dtype
     # The CPU engine has no 16-bit arithmetic.
-    if first.is_cpu and dtype in (torch.float16, torch.bfloat16):
+    if first.is_cpu and dtype in _HALVES:
         operands = _convert(operands, (dtype,), torch.float32)
     return operands, dtype
 
 
 def _convert(
-    operands: list[Operand], sources: tuple[torch.dtype, ...], target: torch.dtype
-) -> list[Operand]:
-    return [t.to(target) if t is not None and t.dtype in sources else t for t in operands]  # type: ignore[misc]
+    operands: list[Any], sources: tuple[torch.dtype, ...], target: torch.dtype
+) -> list[Any]:
+    return [t.to(target) if t is not None and t.dtype in sources else t for t in operands]

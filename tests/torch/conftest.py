@@ -1,0 +1,33 @@
+
+import pytest
+import torch
+
+import unspool
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_exact(monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    info = unspool.info()
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    if info.cuda is None:
+        pytest.skip("this build of unspool has no CUDA")
+    assert info.engines["cudnn"] is None
+    return "cuda"
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return request.getfixturevalue("gpu") if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture
+def exact(device):
+    """The widest dtype in which attention runs on the device."""
+    return torch.float64 if device == "cpu" else torch.float32

@@ -1,0 +1,120 @@
+"""scaled_dot_product_attention against PyTorch's plain one."""
+
+import math
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, bias, sdpa_kernel
+from twins import assert_same, trained
+
+from unspool.torch import scaled_dot_product_attention as attend
+
+
+def expected_of(function, inputs):
+    with sdpa_kernel(SDPBackend.MATH):
+        return trained(function, [t.double() for t in inputs], "cpu")
+
+
+# The axes before the last two, of query, key and value, and enable_gqa.
+LEADING = [
+    ((), (), (), False),
+    ((3,), (3,), (3,), False),
+    ((2, 4), (2, 4), (2, 4), False),
+    ((2, 4), (2, 1), (2, 1), False),
+    ((1, 4), (2, 4), (4,), False),
+    ((2, 3, 2), (2, 1, 2), (2, 3, 2), False),
+    ((2, 4), (2, 2), (2, 2), True),
+    ((2, 4), (2, 2), (2, 1), True),
+    ((6,), (3,), (3,), True),
+]
+
+
+@pytest.mark.parametrize("masking", ["none", "causal", "boolean", "additive"])
+@pytest.mark.parametrize("leading", LEADING, ids=str)
+def test_outputs_and_gradients_are_those_of_pytorch(device, exact, leading, masking):
+    rng = random.Random(f"{leading} {masking}")
+    queries, keys, size, value_size = (rng.randint(1, 40) for _ in range(4))
+    tails = (queries, size), (keys, size), (keys, value_size)
+    inputs = [torch.randn(*a, *b, dtype=exact) for a, b in zip(leading, tails, strict=False)]
+    options = {"scale": rng.choice([None, 0.2]), "enable_gqa": leading[3]}
+    options["is_causal"] = masking == "causal"
+    shape = [*(rng.choice([1, n]) for n in leading[0][rng.randint(0, 1) :]), queries, keys]
+    allowed = torch.rand(shape) < 0.7
+    allowed[..., 0, :] = False
+    if masking == "additive":
+        inputs.append(torch.randn(shape, dtype=exact).masked_fill(~allowed, -math.inf))
+
+    def through(function):
+        def call(q, *rest):
+            masks = [allowed.to(q.device)] * (masking == "boolean")
+            return function(q, *rest, *masks, **options)
+
+        return call
+
+    assert_same(
+        trained(through(attend), inputs, device),
+        expected_of(through(F.scaled_dot_product_attention), inputs),
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bits_with_a_float32_mask_and_heads_inside(device, dtype):
+    inputs = [torch.randn(2, 64, 4, 32).to(dtype).transpose(1, 2) for _ in range(3)]
+    mask = torch.randn(64, 64).to(dtype).float()
+    found = trained(lambda *qkv: attend(*qkv, mask.to(device)), inputs, device)
+    assert found[0].dtype == dtype
+    assert found[0].transpose(1, 2).is_contiguous()
+    assert_same(found, expected_of(lambda *t: F.scaled_dot_product_attention(*t, mask), inputs))
+
+
+def test_a_mask_and_causality_both_apply(device, exact):
+    inputs = [torch.randn(2, 2, n, 8, dtype=exact) for n in (5, 7, 7)]
+    inputs.append(torch.randn(2, 5, 7, dtype=exact))
+    future = torch.full((5, 7), -math.inf).triu(1)
+    assert_same(
+        trained(lambda *t: attend(*t, is_causal=True), inputs, device),
+        expected_of(lambda *t: F.scaled_dot_product_attention(*t[:3], t[3] + future), inputs),
+    )
+
+
+@pytest.mark.parametrize("lazy", [bias.causal_lower_right, bias.causal_upper_left])
+def test_lazy_causal_masks(device, exact, lazy):
+    inputs = [torch.randn(2, 2, n, 8, dtype=exact) for n in (3, 7, 7)]
+    assert_same(
+        trained(lambda *t: attend(*t, lazy(3, 7)), inputs, device),
+        expected_of(lambda *t: F.scaled_dot_product_attention(*t, lazy(3, 7)), inputs),
+    )
+
+
+def test_dropout_follows_the_seed_and_its_gradients_follow_its_mask(device, exact):
+    def dropped(seed, *qkv):
+        torch.manual_seed(seed)
+        return attend(*qkv, dropout_p=0.25)
+
+    inputs = [torch.randn(1, 2, 48, 48, dtype=exact) for _ in range(3)]
+    q, k, _ = (t.to(device) for t in inputs)
+    identity = torch.eye(48).to(q).expand_as(q)
+    kept = dropped(5, q, k, identity).cpu() != 0
+    assert 0.7 < kept.double().mean() < 0.8
+    assert not torch.equal(kept, attend(q, k, identity, dropout_p=0.25).cpu() != 0)
+    assert_same(
+        trained(lambda *t: dropped(5, *t), inputs, device),
+        expected_of(lambda q, k, v: ((q @ k.mT / 48**0.5).softmax(-1) * kept / 0.75) @ v, inputs),
+    )
+
+
+def test_what_is_wrong_or_unsupported_raises():
+    q = torch.randn(2, 4, 3, 8)
+    with pytest.raises(RuntimeError, match="broadcast"):
+        attend(q, q[:, :2], q[:, :2])
+    with pytest.raises(ValueError, match="not a multiple"):
+        attend(q, q[:, :3], q[:, :3], enable_gqa=True)
+    with pytest.raises(ValueError, match="mask is float64"):
+        attend(q, q, q, torch.zeros(3, 3, dtype=torch.float64))
+    nested = torch.nested.nested_tensor([q[0], q[1]], layout=torch.jagged)
+    with pytest.raises(NotImplementedError, match="nested"):
+        attend(nested, nested, nested)
+    with pytest.raises(NotImplementedError, match="attn_mask under dropout"):
+        attend(q, q, q, torch.zeros(3, 3, requires_grad=True), 0.5).sum().backward()

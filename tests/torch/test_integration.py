@@ -1,0 +1,195 @@
+"""With the rest of PyTorch: compilation, checkpointing, autocast, graphs and switches."""
+
+import copy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+from twins import assert_same, trained, twins
+
+import unspool
+import unspool.torch
+from unspool.torch import _attention_op, _recurrent_op
+
+attend = unspool.torch.scaled_dot_product_attention
+
+
+class Model(torch.nn.Module):
+    def __init__(self, dropout=0.0):
+        super().__init__()
+        self.lstm = unspool.torch.LSTM(8, 16, 2, True, True, dropout, bidirectional=True)
+        self.dropout = dropout
+
+    def forward(self, x, **ragged):
+        y, (_, c) = self.lstm(x, **ragged)
+        heads = y.unflatten(2, (2, 16)).transpose(1, 2)
+        return attend(heads, heads, heads, dropout_p=self.dropout, is_causal=True), c
+
+
+@pytest.fixture
+def repeats(monkeypatch):
+    """The forward passes that a backward pass had to run again, having no tape."""
+    calls = []
+    for module in (_recurrent_op, _attention_op):
+        original = module._forward
+        monkeypatch.setattr(module, "_forward", lambda *a, f=original: calls.append(f) or f(*a))
+    return calls
+
+
+def test_compiles_whole_and_once_for_all_shapes(device, repeats):
+    torch.compiler.reset()
+    model = Model().to(device)
+    compiled = torch.compile(model, fullgraph=True, dynamic=True)
+    for turn, (batch, steps) in enumerate([(3, 5), (4, 9), (7, 6)]):
+        x = torch.randn(batch, steps, 8)
+        ragged = {
+            "lengths": torch.randint(1, steps + 1, (batch,), device=device),
+            "resets": torch.rand(batch, steps, device=device) < 0.2,
+        }
+        with torch.compiler.set_stance("fail_on_recompile" if turn else "default"):
+            results = [
+                trained(lambda x, f=f, given=ragged: f(x, **given), [x], device, model.parameters())
+                for f in (compiled, model)
+            ]
+        assert_same(*results)
+    assert not repeats
+
+
+@pytest.mark.parametrize("mode", ["dropout", "autocast", "inference", "packed", "packed in order"])
+def test_traces_whole(device, mode):
+    torch.compiler.reset()
+    model = Model(0.3 * (mode == "dropout")).to(device)
+    x = torch.randn(3, 5, 8, device=device)
+
+    def run(function):
+        torch.manual_seed(2)
+        if mode == "inference":
+            with torch.no_grad():
+                return function(x)
+        if mode.startswith("packed"):
+            return trained(lambda x: function(pack(x)), [x], device, model.parameters())
+        with torch.autocast(device, enabled=mode == "autocast"):
+            return trained(function, [x], device, model.parameters())
+
+    def pack(x):
+        return torch.nn.utils.rnn.pack_padded_sequence(x, [5, 3, 2], True, mode != "packed")
+
+    eager = model.lstm if mode.startswith("packed") else model
+    compiled = torch.compile(eager, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_same(run(compiled), run(eager), torch.bfloat16 if mode == "autocast" else None)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_with_dropout(device, reentrant, repeats):
+    def gradients(function):
+        torch.manual_seed(2)
+        model.zero_grad()
+        out, c = function(x)
+        (out.square().sum() + c.sum()).backward()
+        return [weight.grad for weight in model.parameters()]
+
+    model = Model(0.3).to(device)
+    x = torch.randn(3, 5, 8, device=device, requires_grad=True)
+    assert_same(
+        gradients(lambda x: checkpoint(model, x, use_reentrant=reentrant)), gradients(model)
+    )
+    assert not repeats
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast(device, dtype):
+    model, x = Model().to(device), [torch.randn(3, 5, 8)]
+    with torch.autocast(device, dtype):
+        found = trained(model, x, device, model.parameters())
+        assert (
+            unspool.torch.GRU(8, 4).to(device).double()(x[0].to(device).double())[0].itemsize == 8
+        )
+    assert [t.dtype for t in found] == [dtype] * 2 + [torch.float32] * (len(found) - 2)
+    assert_same(found, trained(model, x, device, model.parameters()), dtype)
+
+
+def test_dropout_follows_manual_seed(device):
+    model, x = Model(0.3).to(device), torch.randn(3, 5, 8, device=device)
+
+    def run(seed):
+        torch.manual_seed(seed)
+        return model.lstm(x)[0]
+
+    assert torch.equal(run(1), run(1))
+    assert not torch.equal(run(1), run(2))
+    assert not torch.equal(run(1), model.lstm(x)[0])
+
+
+def test_distributed_data_parallel(device, tmp_path):
+    script = Path(__file__).with_name("distributed_rank.py")
+    command = [sys.executable, script, device, tmp_path / "meeting"]
+    ranks = [subprocess.Popen([*command, str(rank)], stderr=subprocess.PIPE) for rank in range(2)]
+    try:
+        for rank in ranks:
+            errors = rank.communicate(timeout=300)[1]
+            assert rank.returncode == 0, errors.decode()
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+def test_the_switches_reach_the_engines(monkeypatch):
+    def options(kind):
+        return unspool.torch._switches.options("", torch.ones(1), kind)[1:3]
+
+    assert options("rnn") == options("matmul") == (False, False)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    assert (options("rnn"), options("matmul")) == ((True, True), (False, False))
+    torch.set_float32_matmul_precision("high")
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert options("matmul") == (True, True)
+    finally:
+        torch.use_deterministic_algorithms(False)
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_tf32_follows_pytorch_on_the_gpu(gpu, monkeypatch):
+    def error():
+        return ((ours(x.to(gpu).float())[0].cpu() - expected).norm() / expected.norm()).item()
+
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("TF32 needs sm_80")
+    ours, theirs = twins("LSTM", gpu, 256, 256)
+    ours.float().engine = "cudnn:standard"
+    x = torch.randn(4, 64, 256, dtype=torch.float64)
+    expected = theirs(x)[0]
+    assert error() < 1e-5
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    assert 1e-5 < error() < 1e-2
+
+
+def test_a_training_step_in_a_cuda_graph(gpu):
+    model = Model().to(gpu)
+    graphed = torch.cuda.make_graphed_callables(
+        copy.deepcopy(model), (torch.randn(3, 5, 8, device=gpu, requires_grad=True),)
+    )
+    for _ in range(2):
+        x = [torch.randn(3, 5, 8)]
+        assert_same(*(trained(m, x, gpu, m.parameters()) for m in (graphed, model)))
+        for m in (graphed, model):
+            m.lstm.weight_hh_l0.data.mul_(2)
+
+
+def test_dropout_in_a_cuda_graph_is_fresh_or_refused(gpu):
+    model, x = Model(0.3).to(gpu), torch.randn(3, 5, 8, device=gpu)
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        model(x)
+        with torch.cuda.graph(graph):
+            y, _ = model.lstm(x)
+            with pytest.raises(NotImplementedError, match="CUDA graph"):
+                attend(x, x, x, dropout_p=0.3)
+    graph.replay()
+    first = y.clone()
+    graph.replay()
+    assert not torch.equal(y, first)

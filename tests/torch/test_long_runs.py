@@ -1,0 +1,72 @@
+"""Training for many steps."""
+
+import ctypes
+import gc
+import random
+import runpy
+import statistics
+import sys
+from pathlib import Path
+
+import torch
+
+import unspool.torch
+
+STEPS = 2000
+
+
+def heap_bytes():
+    """What malloc has handed out, from glibc's `struct mallinfo2`."""
+
+    class Report(ctypes.Structure):
+        _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = Report
+    counts = mallinfo2().counts
+    return counts[4] + counts[7]
+
+
+def test_a_new_length_each_step_leaks_nothing_and_seldom_tunes(device):
+    on_gpu = device == "cuda"
+    model = unspool.torch.LSTM(2, 4, device=device)
+    optimiser = torch.optim.SGD(model.parameters(), 0.01)
+
+    def allocations():
+        return torch.cuda.memory_stats()["allocation.all.allocated"] if on_gpu else 0
+
+    def step(length):
+        before = allocations()
+        optimiser.zero_grad()
+        model(torch.randn(length, 2, 2, device=device))[0].square().mean().backward()
+        optimiser.step()
+        return allocations() - before
+
+    def held():
+        gc.collect()
+        return heap_bytes(), sys.getallocatedblocks(), torch.cuda.memory_allocated() * on_gpu
+
+    # Lengths within a factor of two share a tuning result, so these leave nothing to tune.
+    powers = [2**exponent for exponent in range(12)]
+    for length in powers * 2:
+        step(length)
+    lengths = [length for length in range(1, STEPS + 12) if length not in powers]
+    random.Random(0).shuffle(lengths)
+    counts = [0] * len(lengths)
+    before = held()
+    for index, length in enumerate(lengths):
+        counts[index] = step(length)
+    heap, objects, gpu = (now - then for now, then in zip(held(), before, strict=True))
+    assert len(lengths) == STEPS
+    assert heap < 64 * STEPS
+    assert objects < STEPS / 2
+    assert gpu == 0
+    # Tuning runs each candidate many times, and each run takes scratch memory.
+    assert max(counts) <= 2 * statistics.median(counts)
+
+
+def test_the_example_policy_learns_to_remember(device):
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/recall.py")
+    rewards = example["train"](device)
+    assert rewards[0] < 0.4
+    assert statistics.mean(rewards[-5:]) > 0.9

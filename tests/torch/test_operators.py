@@ -1,0 +1,140 @@
+"""The custom operators under PyTorch's own checks, and the life of their tapes."""
+
+import weakref
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from twins import KINDS, as_hx, assert_same, draw_state, flat, twins
+
+import unspool.torch
+from unspool.torch import _attention_op, _recurrent_op
+
+attend = unspool.torch.scaled_dot_product_attention
+OPS = torch.ops.unspool
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_gradcheck_of_a_module(device, kind):
+    options = {"proj_size": 2} if kind == "LSTM" else {}
+    module, _ = twins(kind, device, 2, 3, 2, bidirectional=True, **options)
+    names, weights = zip(*module.named_parameters(), strict=True)
+    inputs = [torch.randn(4, 3, 2, dtype=torch.float64), *draw_state(module, 3)]
+    ragged = {"lengths": [4, 0, 3], "resets": torch.eye(4, 3, dtype=torch.bool)}
+
+    def call(x, *rest):
+        state, own = rest[: -len(names)], dict(zip(names, rest[-len(names) :], strict=True))
+        return tuple(flat(torch.func.functional_call(module, own, (x, as_hx(state)), ragged)))
+
+    leaves = [t.to(device).requires_grad_() for t in inputs]
+    assert torch.autograd.gradcheck(call, [*leaves, *weights])
+
+
+def test_gradcheck_of_attention():
+    shapes = (2, 4, 3, 2), (2, 2, 5, 2), (2, 2, 5, 3), (4, 3, 5)
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    assert torch.autograd.gradcheck(lambda *t: attend(*t, enable_gqa=True), inputs)
+
+
+def opcheck_both(forward, backward, inputs, before_inputs):
+    torch.library.opcheck(forward.default, (False, *inputs))
+    with torch.no_grad():
+        inputs = torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, inputs)
+        *outputs, token = forward(False, *inputs)
+    torch.library.opcheck(backward.default, (token, *before_inputs(*outputs), *inputs))
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_opcheck_of_rnn(device, kind):
+    full = kind == "LSTM"
+    options = {"bidirectional": True, "proj_size": 2} if full else {"bias": False}
+    module, _ = twins(kind, device, 2, 3, **options)
+    x = torch.randn(4, 3, 2, dtype=torch.float64, device=device, requires_grad=True)
+    extras = [None] * 4
+    if full:
+        extras = [s.to(device).requires_grad_() for s in draw_state(module, 3)]
+        extras += [torch.tensor([4, 0, 3]), torch.eye(4, 3, dtype=torch.bool)]
+    inputs = (x, *extras, kind, full, full, full, "", list(module.parameters()))
+    wanted = [True, full, full, True]
+    opcheck_both(OPS.rnn, OPS.rnn_backward, inputs, lambda y, h, _: (y, y + 1, h, None, wanted))
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_opcheck_of_attention(device, exact, full):
+    q, k, v = (torch.randn(2, 5, 4, 8, dtype=exact, device=device) for _ in range(3))
+    qkv = [(t.transpose(1, 2) if full else t).requires_grad_() for t in (q, k, v)]
+    rest = (torch.rand(5, 5, device=device) < 0.8, torch.tensor(7), 0.2, True, 0.3)
+    inputs = (*qkv, *(rest if full else (None, None, 0.0, False, None)))
+    opcheck_both(OPS.attention, OPS.attention_backward, inputs, lambda out: (out, out + 1))
+
+
+@pytest.fixture(params=["rnn", "attention"])
+def function(request, device):
+    """Of one tensor [4, 2, 8]."""
+    if request.param == "attention":
+        return lambda x: attend(x, x, x, dropout_p=0.2)
+    module = unspool.torch.LSTM(8, 8, device=device)
+    return lambda x: module(x)[0]
+
+
+@pytest.fixture
+def x(device):
+    return torch.randn(4, 2, 8, device=device, requires_grad=True)
+
+
+def test_a_graph_that_is_retained_gives_its_gradients_again(function, x):
+    total = function(x).square().sum()
+    first = torch.autograd.grad(total, x, retain_graph=True)
+    assert_same(torch.autograd.grad(total, x), first)
+
+
+def test_a_second_derivative_raises(function, x):
+    (dx,) = torch.autograd.grad(function(x).sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        (dx.square().sum() + x.sum()).backward()
+
+
+def test_forward_mode_raises(function, x):
+    with torch.no_grad(), forward_ad.dual_level():
+        function(x)
+        with pytest.raises(NotImplementedError, match="no forward-mode"):
+            function(forward_ad.make_dual(x, x))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [lambda f, x: torch.func.jvp(f, (x,), (x,)), lambda f, x: torch.func.vjp(f, x)],
+    ids=["jvp", "vjp"],
+)
+def test_the_derivatives_of_torch_func_raise(function, x, transform):
+    with pytest.raises(RuntimeError, match="functorch"):
+        transform(function, x.detach())
+
+
+def test_an_input_changed_before_the_backward_pass_raises(function, x):
+    given = x.clone()
+    total = function(given).sum()
+    given.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        total.backward()
+
+
+def test_a_tape_goes_with_its_graph_and_is_kept_only_for_one(function, x, monkeypatch):
+    storages = []
+    for module in (_recurrent_op, _attention_op):
+
+        def token_for(tape, original=module.token_for):
+            token = original(tape)
+            storages.extend([weakref.ref(token.untyped_storage())] * (tape is not None))
+            return token
+
+        monkeypatch.setattr(module, "token_for", token_for)
+    with torch.no_grad():
+        function(x)
+    assert not storages
+    y = function(x)
+    assert storages[0]() is not None
+    del y
+    assert storages[0]() is None
+    function(x).sum().backward()
+    assert len(storages) == 2, "the forward pass ran again"
