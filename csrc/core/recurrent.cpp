@@ -41,8 +41,9 @@ struct Rules {
     RnnProblem p = whole;
     p.steps = probe_steps;
     for (Index& length : p.lengths) length = ceil_div(length * probe_steps, whole.steps);
-    const auto beyond = [&](Reset reset) { return reset.step >= p.length(reset.sequence); };
-    p.resets.erase(std::remove_if(p.resets.begin(), p.resets.end(), beyond), p.resets.end());
+    for (Reset& reset : p.resets) reset.step = reset.step * probe_steps / whole.steps;
+    const auto same = [](Reset a, Reset b) { return a.sequence == b.sequence && a.step == b.step; };
+    p.resets.erase(std::unique(p.resets.begin(), p.resets.end(), same), p.resets.end());
     Op::Forward data = whole_data;
     data.x = slice(data.x, 0, probe_steps);
     data.out.y = slice(data.out.y, 0, probe_steps);

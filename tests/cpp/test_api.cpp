@@ -73,6 +73,17 @@ void lstm_runs_both_passes_on_packed_weights() {
   EXPECT(near(dx.values[0], dh.values[0] * (net.by_hand() - before) / 1e-7));
 }
 
+void a_reset_forgets_the_steps_before_it() {
+  Lstm net;
+  const bool marks[] = {false, true};
+  net.in.resets = {marks, DType::boolean, Device::cpu(), {2, 1}};
+  rnn_forward(net.in, net.out);
+  net.x.values[0] = 0;  // With no bias, this leaves the state at zero.
+  EXPECT(near(net.h.values[0], net.by_hand()));
+  net.in.resets.device = Device::cuda();
+  EXPECT(throws<InvalidArgument>("must be on the CPU", [&] { rnn_forward(net.in, net.out); }));
+}
+
 void bad_views_are_refused() {
   Lstm net;
   const auto run = [&] { rnn_forward(net.in, net.out); };
@@ -126,6 +137,7 @@ void attention_weighs_the_visible_values() {
 
 int main() {
   lstm_runs_both_passes_on_packed_weights();
+  a_reset_forgets_the_steps_before_it();
   bad_views_are_refused();
   memory_comes_from_the_callers_allocator_and_goes_back();
   attention_weighs_the_visible_values();

@@ -216,6 +216,8 @@ PACKED = pack_padded_sequence(X, [2, 4], enforce_sorted=False)
         (lambda m: m(X[..., :2]), ValueError, "x has 2 features, but weight_ih_l0 expects 3"),
         (lambda m: m(X[None]), ValueError, "4 dimensions"),
         (lambda m: m(X.double()), ValueError, "float32, but x is float64"),
+        (lambda m: m(X.bfloat16()), ValueError, "float32, but x is bfloat16"),
+        (lambda m: m(X[:, 0], (H, H)), ValueError, "hx has 3 dimensions, but the input 2"),
         (lambda m: m(X.long()), ValueError, "int64"),
         (lambda m: m(X, H), TypeError, "the pair"),
         (lambda m: m(X, (H, H[:, :1])), ValueError, "c0 has shape"),

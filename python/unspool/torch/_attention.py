@@ -27,8 +27,9 @@ def scaled_dot_product_attention(
     # The lazy masks of torch.nn.attention.bias are tensors whose own values mean nothing.
     if attn_mask is not None and hasattr(attn_mask, "_materialize"):
         attn_mask = attn_mask._materialize(query.device)
-    (q, k, v, mask), dtype = _switches.cast([query, key, value, attn_mask])
-    if mask is not None and mask.dtype == torch.float32:
+    (q, k, v), dtype = _switches.cast([query, key, value])
+    mask = attn_mask
+    if mask is not None and mask.dtype in (torch.float32, query.dtype, dtype):
         mask = mask.to(q.dtype)
     seed = torch.randint(2**62, (), device="cpu") if dropout_p else None
 

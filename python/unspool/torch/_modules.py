@@ -68,14 +68,19 @@ class Recurrent(torch.nn.RNNBase):
             raise ValueError(
                 f"{type(self).__name__}: the input has {x.dim()} dimensions, not 2 or 3"
             )
-        if resets is not None and resets.shape != x.shape[:-1]:
+        for s in state:
+            if s is not None and s.dim() != x.dim():
+                raise ValueError(
+                    f"{type(self).__name__}: hx has {s.dim()} dimensions, but the input {x.dim()}"
+                )
+        marks = None if resets is None else torch.as_tensor(resets, device="cpu")
+        if marks is not None and marks.shape != x.shape[:-1]:
             raise ValueError(
-                f"{type(self).__name__}: resets has shape {list(resets.shape)}, "
+                f"{type(self).__name__}: resets has shape {list(marks.shape)}, "
                 f"but should have {list(x.shape[:-1])} like the input"
             )
         if lengths is not None:
             lengths = torch.atleast_1d(torch.as_tensor(lengths, device="cpu"))  # type: ignore[no-untyped-call]
-        marks = None if resets is None else resets.cpu()
         if x.dim() == 2:
             state = [None if s is None else s.unsqueeze(1) for s in state]
             marks = None if marks is None else marks.unsqueeze(1)

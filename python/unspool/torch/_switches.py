@@ -30,8 +30,8 @@ def cast(operands: list[Any]) -> tuple[list[Any], torch.dtype]:
         lower = torch.get_autocast_dtype(first.device.type)
         operands = _convert(operands, _CASTABLE, lower)
         dtype = lower if dtype in _CASTABLE else dtype
-    # The CPU engine has no 16-bit arithmetic.
-    if first.is_cpu and dtype in _HALVES:
+    # The CPU engine has no 16-bit arithmetic. A mixture is left for it to refuse.
+    if dtype in _HALVES and first.is_cpu and all(t is None or t.dtype == dtype for t in operands):
         operands = _convert(operands, (dtype,), torch.float32)
     return operands, dtype
 
