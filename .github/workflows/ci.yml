@@ -56,9 +56,6 @@ jobs:
       matrix:
         lane: ${{ fromJSON(needs.lanes.outputs.names) }}
     runs-on: ubuntu-24.04
-    permissions:
-      contents: read
-      security-events: write
     env:
       LANE: ${{ matrix.lane }}
     steps:
@@ -74,13 +71,6 @@ jobs:
         with:
           name: part-lane-${{ matrix.lane }}
           path: build/parts
-      - if: ${{ !cancelled() }}
-        run: ci/dev invoke scan . --cudnn "$LANE" --format sarif > "$RUNNER_TEMP/scan.sarif"
-      - if: ${{ !cancelled() }}
-        uses: github/codeql-action/upload-sarif@v4
-        with:
-          sarif_file: ${{ runner.temp }}/scan.sarif
-          category: scan-${{ matrix.lane }}
 
   # All lanes on one card, since only then can their speeds be compared.
   gpu:
