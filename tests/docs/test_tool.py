@@ -9,6 +9,7 @@ from functools import cache
 import pytest
 from invoke.parser import Parser
 from manual import PAGES, ROOT, examples
+from markdown_it import MarkdownIt
 
 from cudnn_matrix.config import CONFIG, Project
 from cudnn_matrix.tasks import collection
@@ -57,7 +58,8 @@ def test_settings_open(page, blocks, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]+))?\)", page.read_text("utf-8-sig")):
+    html = MarkdownIt().enable("table").render(page.read_text("utf-8-sig"))
+    for path, anchor in re.findall(r'<(?:a href|img src)="([^":#]*)(?:#([^"]+))?"', html):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
