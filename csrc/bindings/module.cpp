@@ -53,6 +53,8 @@ nb::tuple info_fields() {
 NB_MODULE(_core, module) {
   using namespace unspool;
   using namespace unspool::bindings;
+  // PyTorch keeps graphs, and so tapes, alive past the interpreter's end. That is no leak of ours.
+  nb::set_leak_warnings(false);
   bind_errors(module);
   nb::class_<Tape>(module, "Tape");
   bind_recurrent(module);
