@@ -21,7 +21,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, tests]
+        session: [lint, tests, docs, torch]
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v6
