@@ -57,14 +57,20 @@ if(NOT UNSPOOL_WITH_CUDA)
   unspool_part(gpu SOURCES gpu/no_device.cpp)
 else()
   unspool_part(gpu USES CUDA::cudart_static SOURCES
-    gpu/copy.cu gpu/device.cpp gpu/masks.cu gpu/rows.cu gpu/stopwatch.cpp)
+    gpu/copy.cu gpu/device.cpp gpu/libraries.cpp gpu/masks.cu gpu/rows.cu gpu/stopwatch.cpp)
   list(JOIN CMAKE_CUDA_ARCHITECTURES ", " architectures)
   set_property(SOURCE gpu/device.cpp PROPERTY
     COMPILE_DEFINITIONS UNSPOOL_ARCHITECTURES="${architectures}")
 
   unspool_part(cuda USES CUDA::cudart_static SOURCES
     cuda/attention_backward.cu cuda/attention_engine.cpp cuda/attention_forward.cu
-    cuda/rnn_engine.cpp cuda/step.cu)
+    cuda/bias_gradients.cu cuda/cublas.cpp cuda/gemm.cpp cuda/rnn_engine.cpp cuda/rnn_layers.cpp
+    cuda/step.cu cuda/sweep_plan.cpp cuda/sweeper.cpp)
+  foreach(arithmetic tf32 float16 bfloat16)
+    unspool_part(${arithmetic} USES CUDA::cudart_static SOURCES
+      cuda/sweep_backward.cu cuda/sweep_forward.cu)
+    target_compile_definitions(unspool_${arithmetic} PRIVATE UNSPOOL_ARITHMETIC=${arithmetic})
+  endforeach()
 
   unspool_part(cudnn_releases SOURCES cudnn/limits.cpp cudnn/loader.cpp cudnn/search.cpp)
   unspool_part(cudnn USES CUDA::cudart_static CUDNN::headers SOURCES

@@ -8,6 +8,7 @@
 
 #if UNSPOOL_WITH_CUDA
 #include "cudnn/engine.h"
+#include "gpu/libraries.h"
 #endif
 
 namespace unspool::bindings {
@@ -64,11 +65,11 @@ NB_MODULE(_core, module) {
   module.def("last_engine", last_engine);
   module.def("wait", wait_for_default_stream, nb::call_guard<nb::gil_scoped_release>());
 #if UNSPOOL_WITH_CUDA
-  module.def("add_cudnn_folder", cudnn::add_search_folder);
+  module.def("add_library_folder", gpu::add_library_folder);
   module.def("measure_batch", [](Index steps, Index batch, Index features) {
     return cudnn::measure_batch(DType::float32, steps, batch, features);
   });
 #else
-  module.def("add_cudnn_folder", [](const std::string&) {});
+  module.def("add_library_folder", [](const std::string&) {});
 #endif
 }

@@ -44,4 +44,17 @@ __device__ inline unsigned round_to_tf32(float x) {
   return rounded;
 }
 
+constexpr float log2_e = 1.44269504f;
+
+/// These two are one instruction each, right to within two units in the last place.
+__device__ inline float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ inline float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 }  // namespace unspool::cuda

@@ -6,7 +6,7 @@
 // not mind the order of its terms, as long as both operands are read in the same one. The warps'
 // sums meet in shared memory, and a thread then finishes each unit. Blocks never wait for each
 // other. Each 16 sequences read the weights again, so a large batch is better left to cuDNN.
-#include "cuda/mma.cuh"
+#include "cuda/operands.cuh"
 #include "cuda/step_launch.h"
 #include "gpu/elements.cuh"
 
@@ -17,34 +17,18 @@ constexpr int warps = 8;
 /// A GRU keeps gate n's recurrent product apart, as a fourth.
 constexpr int sums = 4;
 
-struct Words {
-  unsigned at[4] = {};
-};
-
 /// 16 bytes of a row from column `k` on, with zeros past `depth`, or if there is no such row.
 template <Arithmetic arithmetic>
 __device__ Words load_words(const void* matrix, Index row, Index stride, bool exists, int k,
                             int depth) {
-  constexpr bool tf32 = arithmetic == Arithmetic::tf32;
-  using Element = std::conditional_t<tf32, std::uint32_t, std::uint16_t>;
-  constexpr int count = 16 / sizeof(Element), each_word = count / 4;
-  Words words;
-  if (!exists || k >= depth) return words;
-  const Element* from = static_cast<const Element*>(matrix) + row * stride + k;
-  if (k + count <= depth && reinterpret_cast<std::uintptr_t>(from) % 16 == 0) {
+  using E = Elements<arithmetic>;
+  if (!exists || k >= depth) return {};
+  const auto* from = static_cast<const typename E::Bits*>(matrix) + row * stride + k;
+  if (k + E::each_packet <= depth && reinterpret_cast<std::uintptr_t>(from) % 16 == 0) {
     const uint4 whole = *reinterpret_cast<const uint4*>(from);
     return {{whole.x, whole.y, whole.z, whole.w}};
   }
-#pragma unroll
-  for (int i = 0; i < count; ++i) {
-    if (k + i < depth) words.at[i / each_word] |= unsigned{from[i]} << (i % each_word * 16);
-  }
-  return words;
-}
-
-template <Arithmetic arithmetic>
-__device__ unsigned operand(unsigned word) {
-  return arithmetic == Arithmetic::tf32 ? round_to_tf32(__uint_as_float(word)) : word;
+  return words_of<arithmetic>([&](int i) { return k + i < depth ? from[i] : 0; });
 }
 
 /// Adds this warp's share of a side's product.
@@ -52,7 +36,8 @@ template <Arithmetic arithmetic>
 __device__ void multiply(float (&sum)[sums][4], const StepSide& side, const StepArgs& args,
                          int first_row, int first_unit, bool last_gate_apart) {
   if (!side.values) return;
-  constexpr int each_lane = arithmetic == Arithmetic::tf32 ? 4 : 8, each_warp = 4 * each_lane;
+  using E = Elements<arithmetic>;
+  constexpr int each_lane = E::each_packet, each_warp = 4 * each_lane;
   const int row = first_row + lane() / 4, unit = first_unit + lane() / 4;
   for (int first = threadIdx.x / 32 * each_warp; first < side.depth; first += warps * each_warp) {
     const int k = first + lane() % 4 * each_lane;
@@ -71,15 +56,13 @@ __device__ void multiply(float (&sum)[sums][4], const StepSide& side, const Step
     __syncwarp();
 #pragma unroll
     for (int w = 0; w < 4; w += 2) {
-      const unsigned x[] = {operand<arithmetic>(a[0].at[w]), operand<arithmetic>(a[1].at[w]),
-                            operand<arithmetic>(a[0].at[w + 1]),
-                            operand<arithmetic>(a[1].at[w + 1])};
+      const unsigned x[] = {E::operand(a[0].at[w]), E::operand(a[1].at[w]),
+                            E::operand(a[0].at[w + 1]), E::operand(a[1].at[w + 1])};
 #pragma unroll
       for (int s = 0; s < sums; ++s) {
         // A product with absent weights is skipped, since zero times an infinite input is NaN.
         if (last_gate_apart ? s == 2 : s >= args.gates) continue;
-        mma<arithmetic>(sum[s], x, operand<arithmetic>(b[s].at[w]),
-                        operand<arithmetic>(b[s].at[w + 1]));
+        mma<arithmetic>(sum[s], x, E::operand(b[s].at[w]), E::operand(b[s].at[w + 1]));
       }
     }
   }

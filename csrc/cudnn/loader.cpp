@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "cudnn/search.h"
+#include "gpu/libraries.h"
 
 namespace unspool::cudnn {
 namespace {
@@ -123,15 +124,6 @@ std::vector<Handle> open_parts(const fs::path& folder, Release release) {
   return handles;
 }
 
-bool open_companion(const std::string& name, const fs::path& cudnn_folder) {
-  if (dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD)) return true;
-  // The copy beside cuDNN's wheel goes first: it is the one that PyTorch would ask for later.
-  for (const fs::path& folder : neighbour_folders(cudnn_folder)) {
-    if (dlopen((folder / name).c_str(), RTLD_LAZY | RTLD_LOCAL)) return true;
-  }
-  return dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL) != nullptr;
-}
-
 }  // namespace
 
 Opened open_release(Release built) {
@@ -157,17 +149,18 @@ Opened open_release(Release built) {
 
 Refusal open_companions(const Opened& cudnn, int cuda_major) {
   if (cudnn.release < Release{8, 1, 0}) return {};  // These have cuBLAS linked in.
-  const fs::path folder = cudnn.file.parent_path();
+  const std::vector<fs::path> folders = neighbour_folders(cudnn.file.parent_path());
   std::vector<std::string> needed = {text("libcublasLt.so.", cuda_major)};
   if (cudnn.release.major == 8) needed.push_back(text("libcublas.so.", cuda_major));
   for (const std::string& name : needed) {
-    if (!open_companion(name, folder)) {
+    if (!gpu::open_library(name, folders)) {
       return text("cuDNN ", cudnn.release, " needs ", name,
                   " on a GPU, and there is none in reach");
     }
   }
   // Without NVRTC, cuDNN only declines the kernels that it compiles at run time.
-  open_companion(cuda_major == 11 ? "libnvrtc.so.11.2" : text("libnvrtc.so.", cuda_major), folder);
+  gpu::open_library(cuda_major == 11 ? "libnvrtc.so.11.2" : text("libnvrtc.so.", cuda_major),
+                    folders);
   return {};
 }
 

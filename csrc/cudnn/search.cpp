@@ -4,22 +4,14 @@
 #include <link.h>
 
 #include <cstdlib>
-#include <mutex>
 
 #include "cudnn/engine.h"
+#include "gpu/libraries.h"
 
 namespace unspool::cudnn {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::mutex added_mutex;
-std::vector<fs::path> added;
-
-std::vector<fs::path> added_folders() {
-  const std::lock_guard lock(added_mutex);
-  return added;
-}
 
 std::string front_name(int major) { return text("libcudnn.so.", major); }
 
@@ -51,7 +43,7 @@ std::optional<fs::path> ask_system_loader(const std::string& name) {
 
 [[noreturn]] void report_missing(int major) {
   std::string others;
-  for (const auto& folders : {loader_path(), added_folders()}) {
+  for (const auto& folders : {loader_path(), gpu::library_folders()}) {
     for (const fs::path& folder : folders) {
       for (int other = 7; other <= major + 1; ++other) {
         if (const auto file = folder / front_name(other); is_file(file)) append(others, file);
@@ -65,11 +57,6 @@ std::optional<fs::path> ask_system_loader(const std::string& name) {
 }
 
 }  // namespace
-
-void add_search_folder(const std::string& folder) {
-  const std::lock_guard lock(added_mutex);
-  added.emplace_back(folder);
-}
 
 std::vector<fs::path> mapped_files(int major) {
   std::vector<fs::path> all, files;
@@ -104,7 +91,7 @@ Location locate(int major) {
   for (const fs::path& folder : loader_path()) {
     if (is_file(folder / name)) return {folder / name, "is first on LD_LIBRARY_PATH"};
   }
-  for (const fs::path& folder : added_folders()) {
+  for (const fs::path& folder : gpu::library_folders()) {
     if (is_file(folder / name)) return {folder / name, "is in this Python environment"};
   }
   if (const auto file = ask_system_loader(name)) return {*file, "is the system loader's choice"};
@@ -112,12 +99,9 @@ Location locate(int major) {
 }
 
 std::vector<fs::path> neighbour_folders(const fs::path& cudnn_folder) {
-  std::vector<fs::path> roots = added_folders(), folders;
-  roots.insert(roots.begin(), cudnn_folder);
-  for (const fs::path& root : roots) {
-    for (const char* wheel : {".", "../../cublas/lib", "../../cuda_nvrtc/lib", "../../cu13/lib"}) {
-      folders.push_back(root / wheel);
-    }
+  std::vector<fs::path> folders;
+  for (const char* wheel : {".", "../../cublas/lib", "../../cuda_nvrtc/lib", "../../cu13/lib"}) {
+    folders.push_back(cudnn_folder / wheel);
   }
   return folders;
 }

@@ -31,7 +31,8 @@ Machine survey() {
     }
     machine.gpus.push_back(
         {found.name, found.major * 10 + found.minor,
-         static_cast<Index>(std::max(found.sharedMemPerBlockOptin, found.sharedMemPerBlock))});
+         static_cast<Index>(std::max(found.sharedMemPerBlockOptin, found.sharedMemPerBlock)),
+         found.multiProcessorCount, found.cooperativeLaunch != 0});
   }
   return machine;
 }

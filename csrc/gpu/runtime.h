@@ -18,6 +18,9 @@ struct Properties {
   int architecture;
   /// The most shared memory that a block can ask for.
   Index shared_bytes;
+  int multiprocessors;
+  /// Whether it has cooperative launches.
+  bool cooperative;
 };
 
 const Properties& properties(Device device);

@@ -4,6 +4,7 @@ import copy
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import unspool
 import unspool.torch
@@ -57,6 +58,34 @@ class Recurrent:
             return torch.cat(outputs), state
 
         return self._trained(self.ours, at_once), self._trained(self.peer, by_steps)
+
+    def on_engine(self, engine, training, lengths=None):
+        """The functions on packed weights, which give what `on_torch` gives."""
+        cell, x, state = self.workload.cell, self.x.detach(), self.state
+        forward, backward = getattr(unspool, cell), getattr(unspool, f"{cell}_backward")
+        names = list(self.peer.state_dict())
+        weights = unspool.pack(self.peer.state_dict())
+
+        def call():
+            tape = unspool.Tape() if training else None
+            y, _ = forward(x, weights, state, lengths=lengths, tape=tape, tf32=True, engine=engine)
+            if not training:
+                return [y]
+            gradients = backward(tape, self.dy)
+            return [y, gradients.x, *map(gradients.weights.get, names)]
+
+        return call
+
+    def on_torch(self, training, lengths=None):
+        def packed(x, state):
+            y, state = self.peer(pack_padded_sequence(x, lengths, enforce_sorted=False), state)
+            return pad_packed_sequence(y, total_length=len(x))[0], state
+
+        forward = packed if lengths else self.peer
+        if training:
+            return self._trained(self.peer, forward)
+        self.peer.eval()
+        return lambda: [forward(self.x, self.state)[0]]
 
     def _trained(self, module, forward=None):
         leaves, forward = [self.x, *module.train().parameters()], forward or module

@@ -55,18 +55,25 @@ def check(name, ours, peer):
             )
 
 
+def sample(sides, device, rounds):
+    """Each side's seconds a call in each round. The order turns round every time."""
+    calls = [max(1, int(SAMPLE_SECONDS / seconds_a_call(side, 1, device))) for side in sides]
+    samples = [[] for _ in sides]
+    for turn in range(rounds):
+        for i in sorted(range(len(sides)), reverse=turn % 2 == 0):
+            samples[i].append(seconds_a_call(sides[i], calls[i], device))
+    return samples
+
+
+def speedup(ours, peer):
+    """Within a round both sides meet the same machine, whose speed drifts from round to round."""
+    return statistics.median(map(operator.truediv, peer, ours))
+
+
 def race(name, ours, peer, device, rounds):
     """Both return a list of tensors."""
     check(name, ours(), peer())
     engine = unspool.last_engine()
-    samples = {ours: [], peer: []}
-    calls = {
-        side: max(1, int(SAMPLE_SECONDS / seconds_a_call(side, 1, device))) for side in samples
-    }
-    for turn in range(rounds):
-        for side in (ours, peer) if turn % 2 else (peer, ours):
-            samples[side].append(seconds_a_call(side, calls[side], device))
-    medians = [statistics.median(samples[side]) for side in (ours, peer)]
-    # Within a round both sides meet the same machine, whose speed drifts from round to round.
-    speedup = statistics.median(map(operator.truediv, samples[peer], samples[ours]))
-    return Result(*medians, speedup, peak_bytes(ours, device), peak_bytes(peer, device), engine)
+    samples = sample((ours, peer), device, rounds)
+    peaks = peak_bytes(ours, device), peak_bytes(peer, device)
+    return Result(*map(statistics.median, samples), speedup(*samples), *peaks, engine)

@@ -5,23 +5,15 @@ import statistics
 import warnings
 
 import contenders
+import engines
 import torch
 import workloads
 from measure import race
+from tables import row, table
 
 import unspool
 
-SUITES = ("attention", "float16", "float32", "bfloat16", "cpu")
-
-
-def row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def table(title, *columns):
-    print(f"\n### {title}\n")
-    row(*columns)
-    row(*["---"] * len(columns))
+SUITES = ("attention", "float16", "float32", "bfloat16", "engines", "random", "cpu")
 
 
 def timing(result):
@@ -114,6 +106,10 @@ def main():
     for suite in suites:
         if suite == "attention":
             attention_suite(options)
+        elif suite == "engines":
+            engines.workloads_suite(options)
+        elif suite == "random":
+            engines.random_suite(options)
         elif suite == "cpu":
             recurrent_suite("cpu", torch.float32, options)
         else:

@@ -1,5 +1,6 @@
 """The shapes that are timed."""
 
+import random
 from typing import NamedTuple
 
 
@@ -25,6 +26,26 @@ RECURRENT = [
     Recurrent("lm", "lstm", 70, 64, 1024, 1024, 2),
     Recurrent("long", "lstm", 1024, 16, 768, 768),
 ]
+
+
+def random_recurrent(seed):
+    """Sizes that nothing was tuned on. Half have a hidden size that is a multiple of 32."""
+    rng = random.Random(seed)
+
+    def size(low, high):
+        return round(low * (high / low) ** rng.random())
+
+    cell, bidirectional = rng.choice(["lstm", "gru"]), rng.random() < 0.3
+    steps, batch, features, hidden = size(16, 512), size(1, 256), size(16, 1024), size(32, 1280)
+    hidden, layers = hidden if seed % 2 else hidden // 32 * 32, rng.randint(1, 3)
+    name = f"{'Bi' * bidirectional}{cell.upper()} {steps}, {batch}, {features}, {hidden}, {layers}"
+    return Recurrent(name, cell, steps, batch, features, hidden, layers, bidirectional)
+
+
+def ragged_lengths(workload):
+    """Even between a quarter of the steps and all of them."""
+    rng = random.Random(0)
+    return [rng.randint(workload.steps // 4, workload.steps) for _ in range(workload.batch)]
 
 
 class Attention(NamedTuple):

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pytest
 import reference
+from targets import ARCHITECTURE
 
 import unspool
 
@@ -48,6 +50,8 @@ class Rnn:
 
     def draw(self, target):
         """The inputs, and the outputs' gradients, in float64 and time-major."""
+        if target.engine == "cuda" and (reason := self._beyond_own_kernels()):
+            pytest.skip(f"the cuda engine {reason}")
         rng = np.random.default_rng(self.seed)
         suffixes = ["", "_reverse"][: 1 + self.bidirectional]
         size, rows = self.projection or self.hidden, reference.GATES[self.cell] * self.hidden
@@ -105,6 +109,7 @@ class Rnn:
             "dropout": self.dropout,
             "seed": self.seed,
             "engine": target.engine,
+            "tf32": target.tf32,
         } | options
         if self.cell == "lstm":
             y, (h, c) = unspool.lstm(arrays["x"], weights, (arrays["h0"], arrays["c0"]), **options)
@@ -132,6 +137,13 @@ class Rnn:
     def download(self, target, results):
         found = {name: target.get(array) for name, array in results.items()}
         return {name: self._turn(a) if name in ("x", "y") else a for name, a in found.items()}
+
+    def _beyond_own_kernels(self):
+        if ARCHITECTURE < 80:
+            return "needs sm_80 for recurrent operators"
+        if self.projection:
+            return "takes no projection"
+        return None if self.cell in ("lstm", "gru") else "trains no plain RNN"
 
     def _turn(self, sequences):
         return sequences.swapaxes(0, 1) if self.batch_first else sequences

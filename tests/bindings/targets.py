@@ -27,9 +27,10 @@ def require(engine):
 class Target:
     engine: str | None
     dtype: str = "float32"
+    tf32: bool = False
 
     def __str__(self):
-        return f"{self.engine or 'default'}-{self.dtype}"
+        return f"{self.engine or 'default'}-{'tf32' if self.tf32 else self.dtype}"
 
     @property
     def on_gpu(self):
@@ -82,7 +83,8 @@ class Target:
         """Compares two dicts of tensors."""
         assert found.keys() == expected.keys()
         errors = {name: error(found[name], expected[name]) for name in expected}
-        wrong = {name: e for name, e in errors.items() if not e <= TOLERANCE[self.dtype]}
+        bound = TOLERANCE["float16" if self.tf32 else self.dtype]  # They have the same mantissa.
+        wrong = {name: e for name, e in errors.items() if not e <= bound}
         assert not wrong, f"{unspool.last_engine()} differs from the reference in {wrong}"
 
 
@@ -100,7 +102,8 @@ def each(engine, *dtypes):
 
 HALVES = ("float16", "bfloat16")
 CPU = each("cpu", "float64", "float32")
-RECURRENT = CPU + each("cudnn:standard", "float64", "float32", *HALVES)
+OWN_RECURRENT = [*each("cuda", *HALVES), Target("cuda", tf32=True)]
+RECURRENT = CPU + each("cudnn:standard", "float64", "float32", *HALVES) + OWN_RECURRENT
 ATTENTION = CPU + each("cuda", "float32", *HALVES)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import Attention, Rnn, verify
-from targets import ARCHITECTURE, CPU, CUDNN, Target, each, error, on
+from targets import ARCHITECTURE, CPU, CUDNN, OWN_RECURRENT, Target, each, error, on
 
 import unspool
 
@@ -23,6 +23,9 @@ GPU_CASES = pytest.mark.parametrize(
     [
         pytest.param(Target(None, "float16"), RNN, id="rnn"),
         pytest.param(Target("cudnn:standard"), RAGGED, id="ragged-rnn"),
+        pytest.param(OWN_RECURRENT[0], RAGGED, id="own-ragged-rnn"),
+        pytest.param(OWN_RECURRENT[0], Rnn("lstm", 6, 4, 8, 256), id="own-cluster-rnn"),
+        pytest.param(OWN_RECURRENT[0], Rnn("gru", 6, 4, 8, 640), id="own-grid-rnn"),
         pytest.param(Target(None, "float16"), ATTENTION, id="attention"),
         pytest.param(Target(None, "float16"), Attention(), id="odd-attention"),
         pytest.param(Target("cuda"), ATTENTION, id="own-attention"),
@@ -156,7 +159,7 @@ def test_deterministic_mode_gives_the_same_bits(target, case, monkeypatch):
         np.testing.assert_equal(other, first)
 
 
-@on([Target(None, "float16")])
+@on([Target("cudnn", "float16")])
 def test_tuning_finds_a_persistent_algorithm_and_can_be_switched_off(target):
     """One long stream, which cuDNN's standard algorithm runs many times slower than the others."""
     case = Rnn("gru", 512, 1, 128, 128, packed=True)

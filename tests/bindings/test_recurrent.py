@@ -2,12 +2,11 @@
 
 import copy
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from cases import Rnn, verify, weights_in
-from targets import ARCHITECTURE, CPU, CUDNN, HALVES, RECURRENT, Target, each, on
+from targets import CPU, CUDNN, HALVES, OWN_RECURRENT, RECURRENT, Target, each, on
 
 import unspool
 
@@ -24,27 +23,7 @@ def test_random_problem_tuned(target, seed):
     verify(Rnn.random(seed), target)
 
 
-@on(each("cuda", "float32", *HALVES))
-@pytest.mark.parametrize("seed", range(18))
-def test_single_step_on_our_own_kernel(target, seed):
-    if ARCHITECTURE < 80:
-        pytest.skip("the kernel needs sm_80")
-    case = replace(Rnn.random(seed), steps=1, projection=0, lengths=None, dropout=0.0)
-    if seed >= 12:
-        case = replace(case, batch=37, input=520, hidden=264)
-    data = case.draw(target)
-    arrays = case.upload(target, data)
-    if seed % 4 == 1:
-        arrays["x"] = target.put(np.repeat(target.get(arrays["x"]), 2, axis=2))[..., ::2]
-    found = case.download(target, case.forward(target, arrays, tf32=True))
-    target.check_engine()
-    expected = case.expect(data)
-    # TF32 has the mantissa of float16.
-    judge = Target("cuda", "float16") if target.dtype == "float32" else target
-    judge.check(found, {name: expected[name] for name in found})
-
-
-@on([*CPU, *each(None, "float32", "float16")])
+@on([*CPU, *each(None, "float32", "float16"), OWN_RECURRENT[0]])
 @pytest.mark.parametrize(
     "case",
     [
@@ -104,15 +83,15 @@ def test_lengths_in_any_order_and_zero(target, cell, lengths):
             np.testing.assert_array_equal(found["h0"][:, b], data["dh"][:, b])
 
 
-@on([CPU[0], Target("cudnn")])
+@on([CPU[0], Target("cudnn"), OWN_RECURRENT[0]])
 @pytest.mark.parametrize(("steps", "batch"), [(0, 3), (4, 0)])
 def test_empty_input(target, steps, batch):
     verify(Rnn(steps=steps, batch=batch), target)
 
 
-@on([CPU[0], *each("cudnn:standard", "float32", "float16")])
+@on([CPU[0], *each("cudnn:standard", "float32", "float16"), *OWN_RECURRENT])
 def test_every_input_may_be_strided(target):
-    case = Rnn(layers=2, bidirectional=True, projection=3)
+    case = Rnn(layers=2, bidirectional=True, projection=0 if target.engine == "cuda" else 3)
     data = case.draw(target)
     arrays = {
         name: target.put(np.repeat(values, 2, axis=-1).T).T[..., 1::2]
@@ -121,7 +100,7 @@ def test_every_input_may_be_strided(target):
     target.check(case.download(target, case.train(target, arrays)), case.expect(data))
 
 
-@on([CPU[0], *each("cudnn:standard", "float32", "float16")])
+@on([CPU[0], *each("cudnn:standard", "float32", "float16"), *OWN_RECURRENT])
 def test_inputs_may_start_anywhere_in_a_buffer(target):
     case = Rnn(hidden=16, input=16, batch=8)
     data = case.draw(target)
@@ -140,7 +119,7 @@ def test_reversed_broadcast_and_read_only_input(target):
     target.check(case.train(target, data), case.expect(data))
 
 
-@on([CPU[0], Target("cudnn:standard")])
+@on([CPU[0], Target("cudnn:standard"), OWN_RECURRENT[0]])
 @pytest.mark.parametrize("given", ["dy", "dh", "dc"])
 def test_gradients_left_out_are_zero(target, given):
     case = Rnn(layers=2, lengths=[5, 0, 2])
@@ -151,7 +130,7 @@ def test_gradients_left_out_are_zero(target, given):
     target.check(case.download(target, found), expected)
 
 
-@on([CPU[0], Target("cudnn:standard")])
+@on([CPU[0], Target("cudnn:standard"), OWN_RECURRENT[0]])
 def test_dropout_follows_its_seed(target):
     case = Rnn(layers=3, dropout=0.5)
     arrays = case.upload(target, case.draw(target))
@@ -165,7 +144,7 @@ def test_dropout_follows_its_seed(target):
     verify(Rnn(layers=2, dropout=1.0), target)
 
 
-@on([CPU[0], Target("cudnn:standard")])
+@on([CPU[0], Target("cudnn:standard"), OWN_RECURRENT[0]])
 def test_packed_weights_are_a_copy_that_can_be_updated_in_place(target):
     case = Rnn("gru", layers=2)
     data = case.draw(target)
@@ -180,15 +159,17 @@ def test_packed_weights_are_a_copy_that_can_be_updated_in_place(target):
         target.check({"y": target.get(y)}, {"y": case.expect(data)["y"]})
 
 
-@on(CPU)
+@on(CPU + OWN_RECURRENT[1:])
 @pytest.mark.parametrize("cell", ["lstm", "gru", "tanh", "relu"])
 def test_gates_saturate_and_pass_nan_on(target, cell):
     case = Rnn(cell, steps=2, input=1)  # One feature, so that no huge terms cancel.
     data = case.draw(target)
     data["x"] *= 2.0**20
     arrays = case.upload(target, data)
-    target.check({"y": case.forward(target, arrays)["y"]}, {"y": case.expect(data)["y"]})
+    target.check(
+        {"y": target.get(case.forward(target, arrays)["y"])}, {"y": case.expect(data)["y"]}
+    )
     arrays["x"][0, 1, 0] = np.nan
-    y = case.forward(target, arrays)["y"]
+    y = target.get(case.forward(target, arrays)["y"])
     assert np.isnan(y[:, 1]).all()
     assert np.isfinite(y[:, [0, 2]]).all()

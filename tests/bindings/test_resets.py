@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cases import Rnn, verify, weights_in
-from targets import CPU, RECURRENT, Target, each, on
+from targets import CPU, OWN_RECURRENT, RECURRENT, Target, each, on
 
 import unspool
 
-BOTH = [CPU[0], Target("cudnn:standard", "float64")]
+ENGINES = [CPU[0], Target("cudnn:standard", "float64"), OWN_RECURRENT[0]]
 
 
 def with_resets(case, share):
@@ -23,13 +23,13 @@ def test_random_problem(target, seed):
     verify(with_resets(Rnn.random(seed), 0.25), target)
 
 
-@on([*CPU, *each(None, "float32", "float16")])
+@on([*CPU, *each(None, "float32", "float16"), OWN_RECURRENT[0]])
 @pytest.mark.parametrize("share", [0, 0.02, 1])
 def test_rollout_long_enough_for_threads_and_probes(target, share):
     verify(with_resets(Rnn("lstm", 130, 8, 24, 64), share), target)
 
 
-@on(BOTH)
+@on(ENGINES)
 def test_episodes_run_as_if_apart(target):
     case = Rnn("gru", 7, 1, layers=2, bidirectional=True, resets=np.eye(7, 1, -3, dtype=bool))
     data = case.draw(target)
@@ -43,7 +43,7 @@ def test_episodes_run_as_if_apart(target):
     target.check(found, {"y": y, "h": h})
 
 
-@on(BOTH)
+@on(ENGINES)
 def test_nothing_crosses_a_reset_not_even_nan(target):
     case = Rnn(steps=6, batch=2, layers=2, resets=np.zeros((6, 2), bool))
     case.resets[0, 0] = case.resets[3, 1] = True
@@ -57,7 +57,7 @@ def test_nothing_crosses_a_reset_not_even_nan(target):
     assert not found["c0"][:, 0].any()
 
 
-@on(BOTH)
+@on(ENGINES)
 def test_resets_past_the_end_are_ignored(target):
     case = Rnn(bidirectional=True, lengths=[2, 0, 5])
     data = case.draw(target)

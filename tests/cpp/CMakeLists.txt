@@ -11,3 +11,8 @@ endfunction()
 unspool_test(test_api unspool::unspool)
 unspool_test(test_limits unspool_settings "${PROJECT_SOURCE_DIR}/csrc/cudnn/limits.cpp")
 unspool_test(test_tuner unspool_settings "${PROJECT_SOURCE_DIR}/csrc/core/tuner.cpp")
+
+if(UNSPOOL_WITH_CUDA)
+  add_executable(time_plans time_plans.cpp)
+  target_link_libraries(time_plans PRIVATE unspool_parts CUDA::cudart_static)
+endif()

@@ -5,6 +5,8 @@ import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from twins import KINDS, as_hx, assert_same, draw_state, flat, trained, twins
 
+import unspool.torch
+
 
 @pytest.mark.parametrize("lengths_on", ["cpu", "own device"])
 @pytest.mark.parametrize("kind", KINDS)
@@ -68,3 +70,25 @@ def test_gradients_in_eval_mode(device, kind):
     assert_same(
         trained(ours, x, device, ours.parameters()), trained(theirs, x, "cpu", theirs.parameters())
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_all_of_it_on_our_own_kernels(gpu, kind, dtype, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    options = {"bidirectional": True, "batch_first": True}
+    exact, _ = twins(kind, "cpu", 30, 150, 2, **options)
+    ours = getattr(unspool.torch, kind)(30, 150, 2, engine="cuda", **options).to(gpu, dtype).eval()
+    exact.load_state_dict(ours.state_dict())
+    inputs = [t.to(dtype) for t in (torch.randn(5, 20, 30), *draw_state(exact, 5))]
+    marks = {"lengths": [20, 3, 0, 11, 19], "resets": torch.rand(5, 20) < 0.1}
+
+    def run(module, given, device):
+        return trained(
+            lambda x, *s: module(x, as_hx(s), **marks), given, device, module.parameters()
+        )
+
+    found = run(ours, inputs, gpu)
+    assert unspool.last_engine() == "cuda"
+    expected = run(exact, [t.double() for t in inputs], "cpu")
+    assert_same(found, expected, torch.float16 if dtype == torch.float32 else dtype)

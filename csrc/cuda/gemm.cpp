@@ -1,0 +1,100 @@
+// cuBLAS is column-major, so it is asked for the transposed product, with the operands swapped.
+#include "cuda/gemm.h"
+
+#include "cuda/cublas.h"
+#include "engine/cache.h"
+#include "unspool/error.h"
+
+namespace unspool::cuda {
+namespace {
+
+using cublas::check;
+using cublas::library;
+using cublas::Object;
+using Owned = std::unique_ptr<cublas::Opaque, cublas::Status (*)(Object)>;
+
+/// It serves to split long sums, as in the weights' gradients.
+constexpr std::uint64_t workspace_limit = 8 << 20;
+constexpr Index workspace_alignment = 256;
+
+template <class Create, class... Arguments>
+Owned make(Create create, cublas::Status (*destroy)(Object), Arguments... arguments) {
+  Object made = nullptr;
+  check(create(&made, arguments...), "making a descriptor for cuBLASLt");
+  return {made, destroy};
+}
+
+template <class Set, class Value>
+void set(Set setter, const Owned& object, int attribute, Value value) {
+  check(setter(object.get(), attribute, &value, sizeof value), "describing a product to cuBLASLt");
+}
+
+std::uint32_t alignment_of(const void* pointer) {
+  const auto address = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(pointer)) | 16;
+  return address & -address;
+}
+
+Owned layout_of(const Matrix& m, DType dtype) {
+  const cudaDataType type = dtype == DType::float32   ? CUDA_R_32F
+                            : dtype == DType::float16 ? CUDA_R_16F
+                                                      : CUDA_R_16BF;
+  return make(library().MatrixLayoutCreate, library().MatrixLayoutDestroy, type, m.columns, m.rows,
+              m.columns);
+}
+
+struct Plan {
+  Plan(const Matrix& out, const Matrix& a, const Matrix& b, const Setting& setting)
+      : handle(cublas::handle(setting.device)),
+        product(make(library().MatmulDescCreate, library().MatmulDescDestroy,
+                     setting.tf32 ? cublas::compute_tf32 : cublas::compute_float32, CUDA_R_32F)),
+        first(layout_of(b, setting.dtype)),
+        second(layout_of(a, setting.dtype)),
+        result(layout_of(out, setting.dtype)) {
+    const cublas::Library& lt = library();
+    set(lt.MatmulDescSetAttribute, product, cublas::transpose_a, std::int32_t{b.transposed});
+    set(lt.MatmulDescSetAttribute, product, cublas::transpose_b, std::int32_t{a.transposed});
+    const Owned wishes = make(lt.MatmulPreferenceCreate, lt.MatmulPreferenceDestroy);
+    const auto wish = [&](int attribute, auto value) {
+      set(lt.MatmulPreferenceSetAttribute, wishes, attribute, value);
+    };
+    wish(cublas::most_workspace, workspace_limit);
+    wish(cublas::reduction_schemes, cublas::reduce_in_compute_type);
+    int attribute = cublas::alignment_of_a;
+    for (const Matrix* m : {&b, &a, &out, &out}) wish(attribute++, alignment_of(m->data));
+    int found = 0;
+    check(lt.MatmulAlgoGetHeuristic(handle, product.get(), first.get(), second.get(), result.get(),
+                                    result.get(), wishes.get(), 1, &chosen, &found),
+          "cublasLtMatmulAlgoGetHeuristic");
+    if (found == 0) throw Unsupported("cuBLASLt has no algorithm for one of its products");
+  }
+
+  Object handle;
+  Owned product, first, second, result;
+  cublas::Heuristic chosen{};
+};
+
+}  // namespace
+
+void gemm(void* out, const Matrix& a, const Matrix& b, bool add, const Setting& setting,
+          const Workspace& workspace) {
+  static Cache<Plan>& plans = *new Cache<Plan>(256);
+  const auto plan = plans.get(key_of(setting.device.index, setting.dtype, setting.tf32, a.rows,
+                                     a.columns, a.transposed, b.rows, b.columns, b.transposed,
+                                     alignment_of(a.data), alignment_of(b.data), alignment_of(out)),
+                              [&] {
+                                const Matrix result{out, a.transposed ? a.columns : a.rows,
+                                                    b.transposed ? b.rows : b.columns};
+                                return std::make_shared<Plan>(result, a, b, setting);
+                              });
+  const auto bytes = static_cast<Index>(plan->chosen.workspace_bytes);
+  const auto scratch = workspace.keep(bytes ? bytes + workspace_alignment : 0);
+  const Index start = round_up(reinterpret_cast<Index>(scratch.get()), workspace_alignment);
+  const float one = 1, kept = add;
+  check(library().Matmul(plan->handle, plan->product.get(), &one, b.data, plan->first.get(), a.data,
+                         plan->second.get(), &kept, out, plan->result.get(), out,
+                         plan->result.get(), plan->chosen.algorithm, reinterpret_cast<void*>(start),
+                         plan->chosen.workspace_bytes, workspace.stream().handle()),
+        "cublasLtMatmul");
+}
+
+}  // namespace unspool::cuda

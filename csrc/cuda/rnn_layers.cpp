@@ -1,0 +1,274 @@
+#include "cuda/rnn_layers.h"
+
+#include <limits>
+
+#include "cuda/cublas.h"
+#include "cuda/gemm.h"
+#include "cuda/sweeper.h"
+#include "engine/trace.h"
+#include "gpu/copy.h"
+#include "gpu/masks.h"
+#include "gpu/rows.h"
+
+namespace unspool::cuda {
+namespace {
+
+constexpr Index index_limit = std::numeric_limits<int>::max();
+
+int narrow(Index size) { return static_cast<int>(size); }
+
+/// Arrays in one allocation, since each costs the host as much as a launch.
+class Slab {
+ public:
+  void add(void*& array, Index bytes) {
+    if (bytes) arrays_.emplace_back(&array, size_);
+    size_ += round_up(bytes, 256);
+  }
+
+  Index size() const { return size_; }
+
+  void place(void* memory) const {
+    for (const auto& [array, offset] : arrays_) *array = advance(memory, offset);
+  }
+
+ private:
+  std::vector<std::pair<void**, Index>> arrays_;
+  Index size_ = 0;
+};
+
+/// See `SweepArgs`. `y` is the output after dropout, unless the layer is the last.
+struct LayerTape {
+  void *gates = nullptr, *states = nullptr, *extras = nullptr, *y = nullptr;
+};
+
+class Pass {
+ public:
+  Pass(const RnnProblem& p, bool backward, Workspace& workspace)
+      : p_(p),
+        workspace_(workspace),
+        stream_(workspace.stream()),
+        sweeper_(Sweeper::of(p, backward).value()),
+        rows_(p.steps * p.batch),
+        width_(p.gates() * p.hidden),
+        layers_(p.layers) {
+    args_.steps = narrow(p.steps);
+    args_.batch = narrow(p.batch);
+    args_.hidden = narrow(p.hidden);
+    args_.directions = narrow(p.directions);
+    if (p.ragged()) upload_masks();
+    scratch_.add(args_.mailbox, mailbox_bytes(sweeper_.plan, backward, p.steps));
+  }
+
+  std::shared_ptr<void> forward(const Recurrent::Forward& data) {
+    std::shared_ptr<void> tape;
+    if (p_.training) {
+      const Slab slab = tape_layout();
+      tape = workspace_.keep(slab.size());
+      slab.place(tape.get());
+    } else {
+      // A layer's input is used up before its sweep starts, so all layers share their arrays.
+      scratch_.add(layers_[0].gates, bytes(p_.directions * width_));
+      scratch_.add(layers_[0].y, p_.layers > 1 ? bytes(p_.output()) : 0);
+    }
+    scratch_.place(workspace_.take(scratch_.size()));
+
+    const void* x = is_contiguous(data.x) ? data.x.data : dense_copy(data.x).data;
+    for (Index layer = 0; layer < p_.layers; ++layer) {
+      const LayerTape& own = layers_[p_.training ? layer : 0];
+      const bool last = layer + 1 == p_.layers;
+      {
+        const Span span("input_projection", "cuda", "", p_, stream_);
+        for (Index d = 0; d < p_.directions; ++d) {
+          const Index slot = layer * p_.directions + d;
+          const LayerWeights& w = data.weights[slot];
+          multiply(part(own.gates, d, width_), {x, rows_, p_.input_of(layer)},
+                   Matrix{w.weight_ih.data, width_, p_.input_of(layer)}.t());
+          args_.each[d] = {w.weight_hh.data,       w.bias_ih.data,       w.bias_hh.data,
+                           state(data.h0, slot),   state(data.c0, slot), state(data.out.h, slot),
+                           state(data.out.c, slot)};
+        }
+      }
+      const Tensor y = last ? data.out.y : sequences(own.y, p_.output());
+      args_.y = y.data;
+      sweep("forward_sweep", own, y);
+      if (!last) drop(own.y, layer);
+      x = own.y;
+    }
+    return tape;
+  }
+
+  void backward(const Recurrent::Backward& data, void* tape) {
+    tape_layout().place(tape);
+    const RnnGradients& wanted = data.gradients;
+    void *between = nullptr, *dx = wanted.x.data, *bias_sums = nullptr;
+    scratch_.add(between, p_.layers > 1 ? bytes(p_.output()) : 0);
+    scratch_.add(dx, wanted.x && !is_contiguous(wanted.x) ? bytes(p_.input) : 0);
+    scratch_.add(args_.recurrent_gates, p_.cell == Cell::gru ? bytes(p_.directions * width_) : 0);
+    scratch_.add(bias_sums, p_.directions * p_.batch * 4 * p_.hidden * Index{sizeof(float)});
+    scratch_.place(workspace_.take(scratch_.size()));
+    args_.bias_sums = static_cast<float*>(bias_sums);
+
+    ConstTensor dy = is_readable(data.incoming.y) ? data.incoming.y : dense_copy(data.incoming.y);
+    for (Index layer = p_.layers; layer-- > 0;) {
+      const Index first = layer * p_.directions;
+      for (Index d = 0; d < p_.directions; ++d) {
+        args_.each[d] = {data.weights[first + d].weight_hh.data,
+                         nullptr,
+                         nullptr,
+                         state(data.incoming.h, first + d),
+                         state(data.incoming.c, first + d),
+                         state(wanted.h0, first + d),
+                         state(wanted.c0, first + d)};
+      }
+      args_.dy = dy.data;
+      sweep("backward_sweep", layers_[layer], dy);
+
+      const Span span("gradient_products", "cuda", "", p_, stream_);
+      if (!wanted.weights.empty()) {
+        weight_gradients(layer, layer ? layers_[layer - 1].y : without_padding(data.x),
+                         &wanted.weights[first]);
+      }
+      void* below = layer ? between : dx;
+      for (Index d = 0; below && d < p_.directions; ++d) {
+        multiply(below, {part(layers_[layer].gates, d, width_), rows_, width_},
+                 {data.weights[first + d].weight_ih.data, width_, p_.input_of(layer)}, d > 0);
+      }
+      if (layer) drop(between, layer - 1);
+      dy = sequences(between, p_.output());
+    }
+    if (dx != wanted.x.data) gpu::unpack_rows(wanted.x, dx, nullptr, {p_.batch}, stream_);
+  }
+
+ private:
+  Index bytes(Index features) const { return rows_ * features * width_of(p_.dtype); }
+
+  void* part(void* array, Index direction, Index features) const {
+    return advance(array, direction * bytes(features));
+  }
+
+  Tensor sequences(void* data, Index features) const {
+    return {data, p_.dtype, p_.device, {p_.steps, p_.batch, features}};
+  }
+
+  template <class Void>
+  static Void* state(const View<Void>& states, Index slot) {
+    return slice(states, slot, 1).data;
+  }
+
+  Slab tape_layout() {
+    Slab slab;
+    for (LayerTape& layer : layers_) {
+      slab.add(layer.gates, bytes(p_.directions * width_));
+      slab.add(layer.states, bytes(p_.output()));
+      slab.add(layer.extras, bytes(p_.output()));
+      slab.add(layer.y, &layer == &layers_.back() ? 0 : bytes(p_.output()));
+    }
+    return slab;
+  }
+
+  void upload_masks() {
+    std::vector<std::int32_t> words(p_.lengths.begin(), p_.lengths.end());
+    const std::size_t first = words.size();
+    if (!p_.resets.empty()) words.resize(first + ceil_div(p_.batch * (p_.steps + 1), 32));
+    for (const Reset& reset : p_.resets) {
+      const Index bit = reset.sequence * (p_.steps + 1) + reset.step;
+      words[first + bit / 32] |= static_cast<std::int32_t>(1u << bit % 32);
+    }
+    const std::int32_t* uploaded = gpu::upload(words, workspace_);
+    if (!p_.lengths.empty()) args_.lengths = uploaded;
+    if (!p_.resets.empty()) args_.resets = uploaded + first;
+  }
+
+  static bool is_readable(const ConstTensor& t) {
+    const Index reach = t.shape[0] * std::abs(t.strides[0]) + t.shape[1] * std::abs(t.strides[1]);
+    return t.strides[2] == 1 && reach + t.shape[2] <= index_limit;
+  }
+
+  Tensor dense_copy(const ConstTensor& t) {
+    const Tensor copy = workspace_.tensor(t.dtype, t.shape);
+    gpu::pack_rows(copy.data, t, {p_.batch}, stream_);
+    return copy;
+  }
+
+  /// The padding may hold NaN, which its gradients of zero would not cancel.
+  const void* without_padding(const ConstTensor& x) {
+    if (!args_.lengths) return is_contiguous(x) ? x.data : dense_copy(x).data;
+    const Tensor copy = dense_copy(x);
+    gpu::zero_padding(swap_axes(with_full_rank(swap_axes(copy, 0, 1)), 0, 1), args_.lengths,
+                      stream_);
+    return copy.data;
+  }
+
+  void multiply(void* out, const Matrix& a, const Matrix& b, bool add = false) const {
+    gemm(out, a, b, add, p_, workspace_);
+  }
+
+  void sweep(std::string_view name, const LayerTape& layer, const ConstTensor& y) {
+    const Span span(name, "cuda", "", p_, stream_);
+    args_.gates = layer.gates;
+    args_.states = layer.states;
+    args_.extras = layer.extras;
+    args_.step_stride = narrow(y.strides[0]);
+    args_.batch_stride = narrow(y.strides[1]);
+    sweeper_.run(args_, stream_);
+  }
+
+  void drop(void* values, Index layer) const {
+    const DropoutMask mask(p_.dropout);
+    if (!mask.active()) return;
+    gpu::drop_rows(values, values, p_.dtype, {p_.steps, p_.batch, p_.output()}, {p_.batch}, mask,
+                   layer * rows_ * p_.output(), stream_);
+  }
+
+  void weight_gradients(Index layer, const void* x, const LayerTensors* out) const {
+    const LayerTape& own = layers_[layer];
+    void* recurrent = p_.cell == Cell::gru ? args_.recurrent_gates : own.gates;
+    BiasArgs biases{args_.bias_sums,   {}, {}, p_.dtype, args_.batch, args_.hidden,
+                    narrow(p_.gates())};
+    for (Index d = 0; d < p_.directions; ++d) {
+      multiply(out[d].weight_ih.data, Matrix{part(own.gates, d, width_), rows_, width_}.t(),
+               {x, rows_, p_.input_of(layer)});
+      multiply(out[d].weight_hh.data, Matrix{part(recurrent, d, width_), rows_, width_}.t(),
+               {part(own.states, d, p_.hidden), rows_, p_.hidden});
+      biases.bias_ih[d] = out[d].bias_ih.data;
+      biases.bias_hh[d] = out[d].bias_hh.data;
+    }
+    if (p_.bias) launch_bias_gradients(biases, args_.directions, stream_);
+  }
+
+  const RnnProblem& p_;
+  Workspace& workspace_;
+  Stream stream_;
+  Sweeper sweeper_;
+  Index rows_, width_;
+  std::vector<LayerTape> layers_;
+  Slab scratch_;
+  SweepArgs args_{};
+};
+
+}  // namespace
+
+Refusal layers_refusal(const RnnProblem& p) {
+  if (p.cell != Cell::lstm && p.cell != Cell::gru) {
+    return "it takes a plain RNN only for a single step, with no tape, lengths, resets or dropout";
+  }
+  if (p.directions * (p.steps + 1) * p.batch * p.gates() * p.hidden > index_limit) {
+    return "a layer's gates would have 2^31 elements or more";
+  }
+  if (!Sweeper::of(p, false) || (p.training && !Sweeper::of(p, true))) {
+    return text("the recurrent weights of ", p.hidden, " units do not fit in this GPU's registers");
+  }
+  return cublas::unavailable();
+}
+
+std::shared_ptr<void> layers_forward(const RnnProblem& p, const Recurrent::Forward& data,
+                                     Workspace& workspace) {
+  return Pass(p, false, workspace).forward(data);
+}
+
+void layers_backward(const RnnProblem& p, const Recurrent::Backward& data, void* tape,
+                     Workspace& workspace) {
+  Pass(p, true, workspace).backward(data, tape);
+}
+
+}  // namespace unspool::cuda

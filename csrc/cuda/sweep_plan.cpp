@@ -1,0 +1,117 @@
+#include "cuda/sweep_plan.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace unspool::cuda {
+namespace {
+
+constexpr int parts(int whole, int part) { return (whole + part - 1) / part; }
+
+/// Fills in what follows from the exchange, the shape, the units and the rows. False if it does
+/// not fit.
+bool complete(SweepPlan& plan, const SweepSize& size, const Chip& chip) {
+  plan.fragments = size.backward ? backward_fragments[plan.shape] : forward_fragments[plan.shape];
+  const auto [tiles, depth] = plan.fragments;
+  const int all_units = plan.blocks * plan.units;
+  const int columns = size.backward ? 4 * plan.units : size.hidden;
+  plan.bands = size.backward ? parts(all_units, 16 * tiles) : parts(plan.units, 4 * tiles);
+  plan.slices = parts(columns * size.element_bytes, 32 * depth);
+  plan.product_threads = 32 * plan.bands * plan.slices;
+  const int spare = sweep_threads - plan.product_threads, cells = plan.units * plan.rows;
+  const int resident = resident_groups(plan, chip);
+  if (cells > spare * most_cells_a_thread || resident == 0) return false;
+  plan.cells_a_thread = parts(cells, spare);
+  // Across the grid they also fetch the packets, and so there are as many as can be.
+  plan.cell_threads =
+      plan.exchange == Exchange::grid ? spare : 32 * parts(cells, 32 * plan.cells_a_thread);
+
+  plan.operand_packets = plan.rows * plan.slices * depth * 2;
+  if (size.backward) {
+    plan.terms = plan.blocks * plan.slices;
+    plan.inbox_packets = plan.terms * plan.term_packets();
+    if (plan.exchange == Exchange::grid) {
+      plan.terms = std::min(plan.terms, plan.cell_threads / plan.term_packets());
+      if (plan.terms == 0) return false;
+    }
+    plan.sum_packets = plan.terms * plan.term_packets();
+  } else {
+    plan.terms = plan.slices;
+    plan.inbox_packets = plan.rows * 4 * parts(all_units * size.element_bytes, 4 * packet_bytes);
+    plan.operand_packets = std::max(plan.operand_packets, plan.inbox_packets);
+    plan.sum_packets = plan.slices * plan.rows * (plan.units + 1);
+  }
+  // A cluster has one barrier fewer in a step, and so needs everything twice.
+  const int copies = plan.exchange == Exchange::cluster ? 2 : 1;
+  plan.shared_bytes =
+      packet_bytes * (reserved_packets + copies * (plan.operand_packets + plan.sum_packets));
+  plan.groups = size.directions * parts(size.batch, plan.rows);
+  const int most = plan.exchange == Exchange::grid ? resident : 65535;
+  plan.groups_a_launch = parts(plan.groups, parts(plan.groups, most));
+  return plan.shared_bytes <= chip.shared_bytes;
+}
+
+}  // namespace
+
+int resident_groups(const SweepPlan& plan, const Chip& chip) {
+  if (plan.exchange == Exchange::cluster) {
+    return plan.blocks <= largest_cluster ? chip.clusters[plan.blocks] : 0;
+  }
+  if (plan.exchange == Exchange::grid && !chip.cooperative) return 0;
+  return chip.multiprocessors / plan.blocks;
+}
+
+double step_cost(const SweepPlan& plan, const SweepSize& size, const Chip& chip) {
+  const auto [tiles, depth] = plan.fragments;
+  const int rounds = parts(plan.rows, 8), cell_warps = parts(plan.units * plan.rows, 32);
+  const double product = rounds * (60 + 7.0 * tiles * depth * parts(plan.bands * plan.slices, 4));
+  const double cells = (plan.cells_a_thread + 0.3 * parts(cell_warps, 4)) *
+                       (100 + (size.backward ? 5.0 : 10.0) * plan.terms);
+  const double exchange = plan.exchange == Exchange::block     ? 250
+                          : plan.exchange == Exchange::cluster ? 600 + 1.0 * plan.inbox_packets
+                                                               : 1800 + 0.6 * plan.inbox_packets;
+  return 0.57 * parts(plan.groups, resident_groups(plan, chip)) * (product + cells + exchange);
+}
+
+std::vector<SweepPlan> sweep_plans(const SweepSize& size, const Chip& chip) {
+  std::vector<SweepPlan> plans;
+  if (size.hidden > chip.multiprocessors * sweep_threads) return plans;
+  const int shapes = size.backward ? std::size(backward_fragments) : std::size(forward_fragments);
+  SweepPlan plan{};
+  for (plan.units = 8; plan.units <= sweep_threads; plan.units += 8) {
+    // Fewer units in as many blocks are always better, as are fewer rows in as many groups.
+    const int blocks = parts(size.hidden, plan.units);
+    if (blocks == std::exchange(plan.blocks, blocks)) continue;
+    for (plan.rows = 1; plan.rows * plan.units <= sweep_threads * most_cells_a_thread;
+         ++plan.rows) {
+      if (plan.rows > 1 && parts(size.batch, plan.rows) == parts(size.batch, plan.rows - 1)) {
+        continue;
+      }
+      for (Exchange exchange : {Exchange::block, Exchange::cluster, Exchange::grid}) {
+        if ((exchange == Exchange::block) != (blocks == 1)) continue;
+        plan.exchange = exchange;
+        for (plan.shape = 0; plan.shape < shapes; ++plan.shape) {
+          if (complete(plan, size, chip)) plans.push_back(plan);
+        }
+      }
+    }
+  }
+  return plans;
+}
+
+std::optional<SweepPlan> best_sweep_plan(const SweepSize& size, const Chip& chip) {
+  const std::vector<SweepPlan> plans = sweep_plans(size, chip);
+  if (plans.empty()) return {};
+  return *std::min_element(plans.begin(), plans.end(), [&](const SweepPlan& a, const SweepPlan& b) {
+    return step_cost(a, size, chip) < step_cost(b, size, chip);
+  });
+}
+
+Index mailbox_bytes(const SweepPlan& plan, bool backward, Index steps) {
+  if (plan.exchange != Exchange::grid) return 0;
+  const Index inboxes =
+      backward ? std::min<Index>(steps, 2) * plan.blocks : std::min<Index>(steps, mailbox_ring);
+  return inboxes * plan.groups_a_launch * plan.inbox_packets * packet_bytes;
+}
+
+}  // namespace unspool::cuda

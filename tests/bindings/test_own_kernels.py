@@ -1,0 +1,170 @@
+"""What is particular to the cuda engine's recurrent kernels."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cases import Rnn, verify, weights_in
+from targets import ARCHITECTURE, OWN_RECURRENT, error, on
+
+import unspool
+
+HALF = OWN_RECURRENT[0]
+# On Hopper, the weights of these fit in a block, in a cluster, and only in the grid.
+REACHES = pytest.mark.parametrize("hidden", [64, 256, 640], ids=["block", "cluster", "grid"])
+
+
+@on(OWN_RECURRENT)
+@pytest.mark.parametrize("seed", range(18))
+def test_single_step(target, seed):
+    if ARCHITECTURE < 80:
+        pytest.skip("the kernel needs sm_80")
+    case = replace(Rnn.random(seed), steps=1, projection=0, lengths=None, dropout=0.0)
+    if seed >= 12:
+        case = replace(case, batch=37, input=520, hidden=264)
+    data = case.draw(replace(target, engine=None))
+    arrays = case.upload(target, data)
+    if seed % 4 == 1:
+        arrays["x"] = target.put(np.repeat(target.get(arrays["x"]), 2, axis=2))[..., ::2]
+    found = case.download(target, case.forward(target, arrays))
+    target.check_engine()
+    expected = case.expect(data)
+    target.check(found, {name: expected[name] for name in found})
+
+
+@on(OWN_RECURRENT)
+@pytest.mark.parametrize("seed", range(32))
+def test_random_size(target, seed):
+    """Sizes spread over all the ways to divide a layer, with more steps than a mailbox holds."""
+    rng = np.random.default_rng(seed)
+    hidden = int(2 ** rng.uniform(5, 9.7))
+    batch = int(2 ** rng.uniform(0, 14.5 - np.log2(hidden)))
+    steps = 40 if seed % 4 < 2 else int(rng.integers(1, 9))
+    case = replace(
+        Rnn.random(seed),
+        cell=["lstm", "gru"][seed % 2], steps=steps, batch=batch, hidden=hidden, projection=0,
+        layers=1 + (hidden < 200),
+        lengths=rng.integers(0, steps + 1, batch).tolist() if seed % 3 == 0 else None,
+        resets=rng.random((steps, batch)) < 0.1 if seed % 5 < 2 else None,
+    )  # fmt: skip
+    verify(case, target)
+
+
+@on(OWN_RECURRENT)
+def test_more_groups_than_run_at_once(target):
+    verify(Rnn("lstm", 3, 200, 8, 768, bidirectional=True), target)
+
+
+@on(OWN_RECURRENT)
+@pytest.mark.parametrize(
+    "case",
+    [
+        Rnn("lstm", 20, 32, 128, 256, 2, bidirectional=True),
+        Rnn("gru", 20, 16, 128, 640),
+        Rnn("lstm", 1000, 16, 64, 128),
+        Rnn("gru", 1000, 16, 64, 128),
+    ],
+    ids=["lstm", "gru", "long-lstm", "long-gru"],
+)
+def test_error_is_at_most_twice_cudnns(target, case, record_property):
+    peer = replace(target, engine="cudnn:standard").require()
+    data = case.draw(target)
+    expected, arrays = case.expect(data), case.upload(target, data)
+    ours, theirs = (case.download(side, case.train(side, arrays)) for side in (target, peer))
+    ratios = {n: error(ours[n], expected[n]) / error(theirs[n], expected[n]) for n in expected}
+    record_property("error_ratio", max(ratios.values()))
+    assert all(ratio <= 2 for ratio in ratios.values()), ratios
+
+
+@on([HALF])
+@REACHES
+def test_a_thousand_repeats_beside_a_busy_stream_give_the_same_bits(target, hidden):
+    """The other stream runs large products, and kernels of ours that want the whole GPU too."""
+    import cupy
+
+    case, rival = Rnn("lstm", 36, 12, 32, hidden, packed=True), Rnn("gru", 8, 16, 32, 768)
+    arrays, rivals = (each.upload(target, each.draw(target)) for each in (case, rival))
+    matrix = cupy.ones((2048, 2048), cupy.float32)
+    first = case.train(target, arrays)
+    differences = cupy.zeros((), cupy.int64)
+    cupy.cuda.Device().synchronize()
+    own, busy = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+    for _ in range(1000):
+        with busy:
+            matrix @ matrix
+            rival.train(target, rivals)
+            matrix @ matrix
+        with own:
+            found = case.train(target, arrays)
+            for name in ("y", "x", "h0", "weight_hh_l0", "bias_ih_l0"):
+                differences += (found[name] != first[name]).sum()
+    cupy.cuda.Device().synchronize()
+    assert differences == 0
+
+
+@on([HALF])
+@REACHES
+def test_a_nan_with_all_bits_set_stays_in_its_sequence(target, hidden):
+    """A mailbox marks its empty places with those bits, so one that was sent would hang."""
+    case = Rnn("lstm", 4, 3, 8, hidden)
+    arrays = case.upload(target, case.draw(target))
+    arrays["h0"].view(np.uint16)[0, 1] = 0xFFFF
+    found = case.download(target, case.train(target, arrays))
+    for name in ("y", "x"):
+        assert np.isnan(found[name][:, 1]).all()
+        assert np.isfinite(found[name][:, [0, 2]]).all()
+
+
+@on([HALF])
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        (Rnn("gru", 2, 1, 1, 2600), "weights of 2600 units do not fit"),
+        (Rnn(projection=4), "takes no projection"),
+        (Rnn("tanh"), "plain RNN only for a single step"),
+    ],
+    ids=["large", "projected", "plain"],
+)
+def test_what_it_refuses_goes_to_cudnn(target, case, reason):
+    default = replace(target, engine=None).require()
+    arrays = case.upload(default, case.draw(default))
+    with pytest.raises(unspool.UnsupportedError, match=reason):
+        case.forward(target, arrays)
+    case.forward(default, arrays, tune=False)
+    assert unspool.last_engine().startswith("cudnn")
+
+
+@on([HALF])
+def test_a_gradient_may_be_broadcast(target):
+    case = Rnn("gru", layers=2)
+    data = case.draw(target)
+    data["dy"] = np.broadcast_to(data["dy"][:1], data["dy"].shape)
+    arrays, tape = case.upload(target, data), unspool.Tape()
+    import cupy
+
+    arrays["dy"] = cupy.broadcast_to(arrays["dy"][:1], data["dy"].shape)
+    found = case.forward(target, arrays, tape=tape) | case.backward(tape, arrays, weights=False)
+    expected = case.expect(data)
+    assert not weights_in(found)
+    target.check(case.download(target, found), {name: expected[name] for name in found})
+
+
+@on([HALF])
+def test_it_needs_no_cudnn(target, tmp_path):
+    Rnn().draw(target)
+    script = """
+from cases import *
+from targets import INFO, Target
+assert INFO.engines["cudnn"] and not INFO.engines["cuda"]
+case, target = Rnn(), Target("cuda", "float16")
+verify(case, target, engine=None)
+assert "libcudnn" not in open("/proc/self/maps").read()
+"""
+    hidden = os.environ | {"UNSPOOL_CUDNN_DIR": str(tmp_path)}
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parent, env=hidden, check=True
+    )
