@@ -3,6 +3,7 @@
 
 #include "cuda/cublas.h"
 #include "engine/cache.h"
+#include "gpu/copy.h"
 #include "unspool/error.h"
 
 namespace unspool::cuda {
@@ -16,6 +17,10 @@ using Owned = std::unique_ptr<cublas::Opaque, cublas::Status (*)(Object)>;
 /// It serves to split long sums, as in the weights' gradients.
 constexpr std::uint64_t workspace_limit = 8 << 20;
 constexpr Index workspace_alignment = 256;
+/// cuBLASLt is up to ten times slower unless all rows start on this many bytes. So the matrices of
+/// a product with a long sum, or with many terms in all, are first padded with zeros.
+constexpr std::uint32_t alignment = 16;
+constexpr Index long_sum = 2048, large_product = Index{1} << 31;
 
 template <class Create, class... Arguments>
 Owned make(Create create, cublas::Status (*destroy)(Object), Arguments... arguments) {
@@ -30,7 +35,8 @@ void set(Set setter, const Owned& object, int attribute, Value value) {
 }
 
 std::uint32_t alignment_of(const void* pointer) {
-  const auto address = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(pointer)) | 16;
+  const auto address =
+      static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(pointer)) | alignment;
   return address & -address;
 }
 
@@ -58,7 +64,10 @@ struct Plan {
       set(lt.MatmulPreferenceSetAttribute, wishes, attribute, value);
     };
     wish(cublas::most_workspace, workspace_limit);
-    wish(cublas::reduction_schemes, cublas::reduce_in_compute_type);
+    // The other ways to join the parts of a sum pass them through the output's type.
+    if (setting.dtype != DType::float32) {
+      wish(cublas::reduction_schemes, cublas::reduce_in_compute_type);
+    }
     int attribute = cublas::alignment_of_a;
     for (const Matrix* m : {&b, &a, &out, &out}) wish(attribute++, alignment_of(m->data));
     int found = 0;
@@ -73,19 +82,14 @@ struct Plan {
   cublas::Heuristic chosen{};
 };
 
-}  // namespace
-
-void gemm(void* out, const Matrix& a, const Matrix& b, bool add, const Setting& setting,
-          const Workspace& workspace) {
+void multiply(void* out, const Matrix& a, const Matrix& b, bool add, const Setting& setting,
+              const Workspace& workspace) {
   static Cache<Plan>& plans = *new Cache<Plan>(256);
-  const auto plan = plans.get(key_of(setting.device.index, setting.dtype, setting.tf32, a.rows,
-                                     a.columns, a.transposed, b.rows, b.columns, b.transposed,
-                                     alignment_of(a.data), alignment_of(b.data), alignment_of(out)),
-                              [&] {
-                                const Matrix result{out, a.transposed ? a.columns : a.rows,
-                                                    b.transposed ? b.rows : b.columns};
-                                return std::make_shared<Plan>(result, a, b, setting);
-                              });
+  const auto plan = plans.get(
+      key_of(setting.device.index, setting.dtype, setting.tf32, a.rows, a.columns, a.transposed,
+             b.rows, b.columns, b.transposed, alignment_of(a.data), alignment_of(b.data),
+             alignment_of(out)),
+      [&] { return std::make_shared<Plan>(Matrix{out, a.height(), b.width()}, a, b, setting); });
   const auto bytes = static_cast<Index>(plan->chosen.workspace_bytes);
   const auto scratch = workspace.keep(bytes ? bytes + workspace_alignment : 0);
   const Index start = round_up(reinterpret_cast<Index>(scratch.get()), workspace_alignment);
@@ -95,6 +99,39 @@ void gemm(void* out, const Matrix& a, const Matrix& b, bool add, const Setting& 
                          plan->result.get(), plan->chosen.algorithm, reinterpret_cast<void*>(start),
                          plan->chosen.workspace_bytes, workspace.stream().handle()),
         "cublasLtMatmul");
+}
+
+}  // namespace
+
+void gemm(void* out, const Matrix& a, const Matrix& b, bool add, const Setting& setting,
+          const Workspace& workspace) {
+  const Index rows = a.height(), depth = a.width(), columns = b.width();
+  const bool is_large = depth >= long_sum || rows * depth * columns >= large_product;
+  if (!is_large) return multiply(out, a, b, add, setting, workspace);
+
+  // An axis is padded if the rows of some matrix run along it.
+  const Index each = alignment / width_of(setting.dtype);
+  const Index wide_depth = a.transposed && !b.transposed ? depth : round_up(depth, each);
+  const Index wide_rows = a.transposed ? round_up(rows, each) : rows;
+  const Index wide_columns = round_up(columns, each);
+  Workspace scratch = workspace.nested();
+  const auto copy_if_unfit = [&](const Matrix& m, Index height, Index breadth, bool fill) -> void* {
+    if (m.rows == height && m.columns == breadth && is_aligned(m.data, alignment)) return nullptr;
+    const Tensor copy = scratch.tensor(setting.dtype, {height, breadth});
+    if (fill) gpu::copy_corner(copy, m.data, m.rows, m.columns, scratch.stream());
+    return copy.data;
+  };
+  const auto widened = [&](const Matrix& m, Index height, Index breadth) {
+    if (m.transposed) std::swap(height, breadth);
+    const void* copy = copy_if_unfit(m, height, breadth, true);
+    return Matrix{copy ? copy : m.data, height, breadth, m.transposed};
+  };
+  void* staged = copy_if_unfit({out, rows, columns}, wide_rows, wide_columns, add);
+  multiply(staged ? staged : out, widened(a, wide_rows, wide_depth),
+           widened(b, wide_depth, wide_columns), add, setting, scratch);
+  if (!staged) return;
+  gpu::copy_corner({out, setting.dtype, setting.device, {rows, columns}}, staged, wide_rows,
+                   wide_columns, scratch.stream());
 }
 
 }  // namespace unspool::cuda

@@ -12,6 +12,9 @@ struct Matrix {
   bool transposed = false;
 
   Matrix t() const { return {data, rows, columns, !transposed}; }
+  /// As it is multiplied.
+  Index height() const { return transposed ? columns : rows; }
+  Index width() const { return transposed ? rows : columns; }
 };
 
 /// `out = a b`, or with `add`, `out += a b`.

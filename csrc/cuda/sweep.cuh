@@ -47,6 +47,11 @@ __device__ inline SweepDirection own_direction(const SweepArgs& args) {
   return direction_of(args) ? args.each[1] : args.each[0];
 }
 
+/// Asking one lane lets the compiler know that the warp does not diverge.
+__device__ inline bool multiplies(const SweepPlan& plan) {
+  return static_cast<int>(__shfl_sync(whole_warp, threadIdx.x, 0, 32)) < plan.product_threads;
+}
+
 /// The share of a warp that multiplies.
 __device__ inline int band_of(const SweepPlan& plan) { return threadIdx.x / 32 % plan.bands; }
 __device__ inline int slice_of(const SweepPlan& plan) { return threadIdx.x / 32 / plan.bands; }
@@ -217,6 +222,36 @@ class Weights {
  private:
   unsigned held_[tiles][depth][4];
 };
+
+template <int count, class Value>
+__device__ __forceinline__ Value tree_sum(const Value* values) {
+  if constexpr (count == 1) {
+    return *values;
+  } else {
+    return tree_sum<count / 2>(values) + tree_sum<count / 2>(values + count / 2);
+  }
+}
+
+/// Each cell's sum of `terms` values that lie `stride` apart. So many are loaded `together`.
+template <int together, class Value, int cells>
+__device__ __forceinline__ void add_terms(Value (&sums)[cells], const Value* values,
+                                          const int (&firsts)[cells], int terms, int stride) {
+  const auto batch = [&](int cell, int first) {
+    Value loaded[together] = {};
+#pragma unroll
+    for (int i = 0; i < together; ++i) {
+      if (i == 0 || first + i < terms) loaded[i] = (values + (first + i) * stride)[firsts[cell]];
+    }
+    return tree_sum<together>(loaded);
+  };
+#pragma unroll
+  for (int cell = 0; cell < cells; ++cell) sums[cell] = batch(cell, 0);
+#pragma unroll 1
+  for (int first = together; first < terms; first += together) {
+#pragma unroll
+    for (int cell = 0; cell < cells; ++cell) sums[cell] = sums[cell] + batch(cell, first);
+  }
+}
 
 __device__ inline float quick_sigmoid(float x) { return reciprocal(1 + power_of_two(-log2_e * x)); }
 

@@ -232,13 +232,8 @@ __device__ __forceinline__ void apply_gates(const SweepArgs& args, const Group& 
 
     const auto* partial = reinterpret_cast<const float*>(group.sums(step));
     group.template receive<packets_in_flight<count>>(step);
-    float sums[count] = {};
-#pragma unroll 4
-    for (int term = 0; term < plan.terms; ++term) {
-#pragma unroll
-      for (int i = 0; i < count; ++i)
-        sums[i] += (partial + term * 4 * plan.term_packets())[reads[i]];
-    }
+    float sums[count];
+    add_terms<count <= 2 ? 8 : 4>(sums, partial, reads, plan.terms, 4 * plan.term_packets());
 #pragma unroll
     for (int i = 0; i < count; ++i) cells[i].absorb(sums[i]);
   }
@@ -250,7 +245,7 @@ template <Arithmetic arithmetic, Cell cell, Exchange exchange>
 __global__ void __launch_bounds__(sweep_threads, 1) sweep_backward(const SweepArgs args) {
   if constexpr (is_compiled(exchange)) {
     const Scatter<exchange> group(args);
-    if (static_cast<int>(threadIdx.x) < args.plan.product_threads) {
+    if (multiplies(args.plan)) {
       Staged staged;
       stage<arithmetic>(staged, args, gate_count<cell>);
       with_constant<std::size(backward_fragments)>(args.plan.shape, [&](auto shape) {

@@ -13,6 +13,10 @@
 
 namespace unspool::cuda {
 
+__device__ inline float4 operator+(float4 a, float4 b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
 /// Shared memory, and a cluster's barriers. All threads of the block make it, and close it.
 template <Exchange exchange>
 class Buffers {
@@ -274,8 +278,8 @@ class Scatter : public Buffers<exchange> {
       }
 #pragma unroll
       for (const uint4& p : got) {
-        sum = {sum.x + __uint_as_float(p.x), sum.y + __uint_as_float(p.y),
-               sum.z + __uint_as_float(p.z), sum.w + __uint_as_float(p.w)};
+        sum = sum + float4{__uint_as_float(p.x), __uint_as_float(p.y), __uint_as_float(p.z),
+                           __uint_as_float(p.w)};
       }
     }
     reinterpret_cast<float4*>(this->sums(step))[this->cell_thread()] = sum;

@@ -214,16 +214,7 @@ __device__ __forceinline__ void apply_gates(const SweepArgs& args, const Group& 
     const auto* partial = reinterpret_cast<const float4*>(group.sums(step));
     meet();
     float4 sums[count];
-#pragma unroll
-    for (int i = 0; i < count; ++i) sums[i] = partial[reads[i]];
-#pragma unroll(count == 1 ? 4 : count == 2 ? 2 : 1)
-    for (int term = 1; term < plan.terms; ++term) {
-#pragma unroll
-      for (int i = 0; i < count; ++i) {
-        const float4 p = (partial + term * plan.rows * pitch)[reads[i]];
-        sums[i] = {sums[i].x + p.x, sums[i].y + p.y, sums[i].z + p.z, sums[i].w + p.w};
-      }
-    }
+    add_terms<count <= 2 ? 4 : 2>(sums, partial, reads, plan.terms, plan.rows * pitch);
 #pragma unroll
     for (int i = 0; i < count; ++i) cells[i].advance(sums[i]);
     if (clock.left > 1) send(step + 1);
@@ -240,7 +231,7 @@ template <Arithmetic arithmetic, Cell cell, Exchange exchange>
 __global__ void __launch_bounds__(sweep_threads, 1) sweep_forward(const SweepArgs args) {
   if constexpr (is_compiled(exchange)) {
     const Broadcast<exchange, typename Elements<arithmetic>::Bits> group(args);
-    if (static_cast<int>(threadIdx.x) < args.plan.product_threads) {
+    if (multiplies(args.plan)) {
       Staged staged;
       stage<arithmetic>(staged, args, gate_count<cell>);
       with_constant<std::size(forward_fragments)>(args.plan.shape, [&](auto shape) {

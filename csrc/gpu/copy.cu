@@ -16,6 +16,29 @@ struct Assign {
   }
 };
 
+/// A warp takes a row of the target, or a piece of a long one.
+template <class Word>
+struct CopyCorner {
+  static constexpr int each_lane = 8;
+  Word* target;
+  const Word* source;
+  Index width, pieces, rows, columns;
+
+  __device__ void operator()(Index i) const {
+    const Index row = i / 32 / pieces, first = i / 32 % pieces * 32 * each_lane + i % 32;
+    Word words[each_lane] = {};
+#pragma unroll
+    for (int k = 0; k < each_lane; ++k) {
+      const Index column = first + 32 * k;
+      if (row < rows && column < columns) words[k] = source[row * columns + column];
+    }
+#pragma unroll
+    for (int k = 0; k < each_lane; ++k) {
+      if (first + 32 * k < width) target[row * width + first + 32 * k] = words[k];
+    }
+  }
+};
+
 // A kernel's arguments may take 4 KB.
 constexpr int upload_capacity = 960;
 constexpr int segment_capacity = 64;
@@ -64,6 +87,17 @@ void assign(const Tensor& target, const ConstTensor& source, Stream stream) {
              Assign<Word>{static_cast<Word*>(target.data), static_cast<const Word*>(source.data),
                           Place::of(target.shape), Place::of(target.strides),
                           Place::of(source.strides)});
+  });
+}
+
+void copy_corner(const Tensor& target, const void* source, Index rows, Index columns,
+                 Stream stream) {
+  with_word(width_of(target.dtype), [&](auto word) {
+    using Word = decltype(word);
+    const Index width = target.shape[1], pieces = ceil_div(width, 32 * CopyCorner<Word>::each_lane);
+    for_each("padding a matrix", target.shape[0] * pieces * 32, stream,
+             CopyCorner<Word>{static_cast<Word*>(target.data), static_cast<const Word*>(source),
+                              width, pieces, rows, columns});
   });
 }
 

@@ -12,6 +12,11 @@ namespace unspool::gpu {
 /// cannot block, needs the host's values no longer than the call, and can be captured in a graph.
 std::int32_t* upload(const std::vector<std::int32_t>& values, Workspace& workspace);
 
+/// Fills a row-major matrix from one of another size: their top left corners meet, and the rest is
+/// zero.
+void copy_corner(const Tensor& target, const void* source, Index rows, Index columns,
+                 Stream stream);
+
 struct Segment {
   void* target;
   const void* source;

@@ -54,9 +54,22 @@ def test_random_size(target, seed):
     verify(case, target)
 
 
-@on(OWN_RECURRENT)
+@on([HALF])
 def test_more_groups_than_run_at_once(target):
-    verify(Rnn("lstm", 3, 200, 8, 768, bidirectional=True), target)
+    verify(Rnn("lstm", 3, 70, 8, 768, bidirectional=True), target)
+
+
+@on(OWN_RECURRENT[::2])
+@pytest.mark.parametrize(
+    "case",
+    [
+        Rnn("gru", 70, 30, 5, 7, 2, bidirectional=True),
+        Rnn("gru", 2, 3, 2051, 685, bidirectional=True),
+    ],
+    ids=["many-rows", "many-features"],
+)
+def test_odd_sizes_whose_products_are_padded(target, case):
+    verify(case, target)
 
 
 @on(OWN_RECURRENT)

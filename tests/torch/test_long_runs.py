@@ -8,6 +8,7 @@ import statistics
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 import unspool.torch
@@ -27,7 +28,27 @@ def heap_bytes():
     return counts[4] + counts[7]
 
 
-def test_a_new_length_each_step_leaks_nothing_and_seldom_tunes(device):
+@pytest.fixture
+def small_cublas_cache():
+    """cuBLASLt remembers its choice for 8,192 shapes, in 3 MB, whoever calls it. It would still be
+    filling at the end of the test."""
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    files = {line.split(maxsplit=5)[-1] for line in lines if "libcublasLt.so" in line}
+    setters = [ctypes.CDLL(file).cublasLtHeuristicsCacheSetCapacity for file in files]
+    for set_capacity in setters:
+        set_capacity(ctypes.c_size_t(64))
+    yield
+    for set_capacity in setters:
+        set_capacity(ctypes.c_size_t(8192))
+
+
+@pytest.mark.parametrize(
+    ("device", "tf32"), [("cpu", False), ("cuda", False), ("cuda", True)], indirect=["device"]
+)
+@pytest.mark.usefixtures("small_cublas_cache")
+def test_a_new_length_each_step_leaks_nothing_and_seldom_tunes(device, tf32, monkeypatch):
+    """With TF32 our own kernels run, and without it cuDNN's."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", tf32)
     on_gpu = device == "cuda"
     model = unspool.torch.LSTM(2, 4, device=device)
     optimiser = torch.optim.SGD(model.parameters(), 0.01)
@@ -46,9 +67,10 @@ def test_a_new_length_each_step_leaks_nothing_and_seldom_tunes(device):
         gc.collect()
         return heap_bytes(), sys.getallocatedblocks(), torch.cuda.memory_allocated() * on_gpu
 
-    # Lengths within a factor of two share a tuning result, so these leave nothing to tune.
+    # Lengths within a factor of two share a tuning result, so the powers leave nothing to tune.
+    # The longer ones fill the bounded caches of plans.
     powers = [2**exponent for exponent in range(12)]
-    for length in powers * 2:
+    for length in [*powers, *powers, *range(2049, 2049 + 80 * on_gpu)]:
         step(length)
     lengths = [length for length in range(1, STEPS + 12) if length not in powers]
     random.Random(0).shuffle(lengths)

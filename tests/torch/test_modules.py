@@ -8,7 +8,7 @@ import random
 
 import pytest
 import torch
-from torch.nn.utils import parametrizations, prune
+from torch.nn.utils import parametrize, prune
 from torch.nn.utils.rnn import pack_padded_sequence
 from twins import KINDS, as_hx, assert_same, draw_state, flat, trained, twins
 
@@ -151,9 +151,9 @@ CHANGES = {
         {name: 2 * weight for name, weight in m.state_dict().items()}, assign=True
     ),
     "pruned": lambda m: prune.l1_unstructured(m, "weight_hh_l0", 0.5),
-    "parametrized": lambda m: parametrizations.weight_norm(
-        m, "weight_hh_l0"
-    ).parametrizations.weight_hh_l0.original0.data.mul_(2),
+    "parametrized": lambda m: parametrize.register_parametrization(
+        m, "weight_hh_l0", torch.nn.Sigmoid()
+    ),
 }
 
 

@@ -62,6 +62,9 @@ def calls(monkeypatch):
 
 def test_distilgpt2_writes_the_same_text(device, transformers, calls):
     name, tokens = "distilbert/distilgpt2", 16
+    hub = pytest.importorskip("huggingface_hub")
+    if hub.constants.HF_HUB_OFFLINE and not hub.try_to_load_from_cache(name, "config.json"):
+        pytest.skip("HF_HUB_OFFLINE is set, and distilgpt2 is not in the cache")
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
     ours, plain = (
