@@ -65,7 +65,7 @@ else()
   unspool_part(cuda USES CUDA::cudart_static SOURCES
     cuda/attention_backward.cu cuda/attention_engine.cpp cuda/attention_forward.cu
     cuda/bias_gradients.cu cuda/cublas.cpp cuda/gemm.cpp cuda/rnn_engine.cpp cuda/rnn_layers.cpp
-    cuda/step.cu cuda/sweep_plan.cpp cuda/sweeper.cpp)
+    cuda/step.cu cuda/sweep_cost.cpp cuda/sweep_plan.cpp cuda/sweeper.cpp)
   foreach(arithmetic tf32 float16 bfloat16)
     unspool_part(${arithmetic} USES CUDA::cudart_static SOURCES
       cuda/sweep_backward.cu cuda/sweep_forward.cu)

@@ -61,18 +61,6 @@ int resident_groups(const SweepPlan& plan, const Chip& chip) {
   return chip.multiprocessors / plan.blocks;
 }
 
-double step_cost(const SweepPlan& plan, const SweepSize& size, const Chip& chip) {
-  const auto [tiles, depth] = plan.fragments;
-  const int rounds = parts(plan.rows, 8), cell_warps = parts(plan.units * plan.rows, 32);
-  const double product = rounds * (60 + 7.0 * tiles * depth * parts(plan.bands * plan.slices, 4));
-  const double cells = (plan.cells_a_thread + 0.3 * parts(cell_warps, 4)) *
-                       (100 + (size.backward ? 5.0 : 10.0) * plan.terms);
-  const double exchange = plan.exchange == Exchange::block     ? 250
-                          : plan.exchange == Exchange::cluster ? 600 + 1.0 * plan.inbox_packets
-                                                               : 1800 + 0.6 * plan.inbox_packets;
-  return 0.57 * parts(plan.groups, resident_groups(plan, chip)) * (product + cells + exchange);
-}
-
 std::vector<SweepPlan> sweep_plans(const SweepSize& size, const Chip& chip) {
   std::vector<SweepPlan> plans;
   if (size.hidden > chip.multiprocessors * sweep_threads) return plans;
@@ -97,14 +85,6 @@ std::vector<SweepPlan> sweep_plans(const SweepSize& size, const Chip& chip) {
     }
   }
   return plans;
-}
-
-std::optional<SweepPlan> best_sweep_plan(const SweepSize& size, const Chip& chip) {
-  const std::vector<SweepPlan> plans = sweep_plans(size, chip);
-  if (plans.empty()) return {};
-  return *std::min_element(plans.begin(), plans.end(), [&](const SweepPlan& a, const SweepPlan& b) {
-    return step_cost(a, size, chip) < step_cost(b, size, chip);
-  });
 }
 
 Index mailbox_bytes(const SweepPlan& plan, bool backward, Index steps) {

@@ -9,7 +9,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 #include <vector>
 
 #include "engine/anywhere.h"
@@ -93,13 +92,6 @@ std::vector<SweepPlan> sweep_plans(const SweepSize& size, const Chip& chip);
 
 /// Groups that run at once, each block on a multiprocessor of its own.
 int resident_groups(const SweepPlan& plan, const Chip& chip);
-
-/// A model of the time that all groups take for a step, in nanoseconds.
-double step_cost(const SweepPlan& plan, const SweepSize& size, const Chip& chip);
-
-/// The one that a model of the step's time prefers, or none if the weights do not fit. Nothing is
-/// timed, so a problem always gets the same plan, and the same bits.
-std::optional<SweepPlan> best_sweep_plan(const SweepSize& size, const Chip& chip);
 
 /// The global memory through which the groups of one launch exchange their packets.
 Index mailbox_bytes(const SweepPlan& plan, bool backward, Index steps);

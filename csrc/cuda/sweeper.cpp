@@ -1,6 +1,8 @@
 #include "cuda/sweeper.h"
 
+#include "cuda/sweep_cost.h"
 #include "engine/cache.h"
+#include "unspool/error.h"
 
 namespace unspool::cuda {
 namespace {
@@ -104,9 +106,13 @@ void Sweeper::run(SweepArgs args, Stream stream) const {
                         std::min(plan.groups_a_launch, plan.groups - args.first_group),
                         plan.product_threads + plan.cell_threads, plan.shared_bytes, stream);
     void* arguments[] = {&args};
-    gpu::check(
-        cudaLaunchKernelExC(&launch.config, reinterpret_cast<const void*>(kernel), arguments),
-        "the recurrent sweep");
+    const cudaError_t status =
+        cudaLaunchKernelExC(&launch.config, reinterpret_cast<const void*>(kernel), arguments);
+    if (status == cudaErrorCooperativeLaunchTooLarge || status == cudaErrorInvalidClusterSize) {
+      cudaGetLastError();
+      throw Unsupported("the blocks cannot all be resident in this process's share of the GPU");
+    }
+    gpu::check(status, "the recurrent sweep");
   }
 }
 

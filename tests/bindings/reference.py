@@ -71,19 +71,20 @@ def sweep(cell, weights, suffix, xs, h, c):
             if name + suffix in sums:
                 sums[name + suffix] += gradient
 
-        dxs = np.zeros_like(xs)
+        das, dbs = np.zeros((2, len(xs), len(w_ih)))
+        befores = np.zeros_like(ys)
         for t, before, out, back in reversed(trail):
             dh = dh + dys[t]
             if w_hr is not None:
                 add("weight_hr", np.outer(dh, out))
                 dh = dh @ w_hr
-            da, db, direct, dc = back(dh, dc)
-            add("weight_ih", np.outer(da, xs[t]))
-            add("weight_hh", np.outer(db, before))
-            add("bias_ih", da)
-            add("bias_hh", db)
-            dxs[t], dh = da @ w_ih, db @ w_hh + direct
-        return dxs, dh, dc
+            das[t], dbs[t], direct, dc = back(dh, dc)
+            befores[t], dh = before, dbs[t] @ w_hh + direct
+        add("weight_ih", das.T @ xs)
+        add("weight_hh", dbs.T @ befores)
+        add("bias_ih", das.sum(0))
+        add("bias_hh", dbs.sum(0))
+        return das @ w_ih, dh, dc
 
     return ys, h, c, backward
 

@@ -78,18 +78,19 @@ def test_odd_sizes_whose_products_are_padded(target, case):
     [
         Rnn("lstm", 20, 32, 128, 256, 2, bidirectional=True),
         Rnn("gru", 20, 16, 128, 640),
-        Rnn("lstm", 1000, 16, 64, 128),
-        Rnn("gru", 1000, 16, 64, 128),
+        Rnn("lstm", 1024, 16, 64, 128),
+        Rnn("gru", 1024, 16, 64, 128),
     ],
     ids=["lstm", "gru", "long-lstm", "long-gru"],
 )
-def test_error_is_at_most_twice_cudnns(target, case, record_property):
+def test_error_is_at_most_twice_cudnns(target, case):
+    """cuDNN works in chunks of steps, and computes a short last one without TF32. The long cases
+    have none, so that the final states of both sides are of one precision."""
     peer = replace(target, engine="cudnn:standard").require()
     data = case.draw(target)
     expected, arrays = case.expect(data), case.upload(target, data)
     ours, theirs = (case.download(side, case.train(side, arrays)) for side in (target, peer))
     ratios = {n: error(ours[n], expected[n]) / error(theirs[n], expected[n]) for n in expected}
-    record_property("error_ratio", max(ratios.values()))
     assert all(ratio <= 2 for ratio in ratios.values()), ratios
 
 
@@ -153,12 +154,12 @@ def test_what_it_refuses_goes_to_cudnn(target, case, reason):
 
 @on([HALF])
 def test_a_gradient_may_be_broadcast(target):
+    import cupy
+
     case = Rnn("gru", layers=2)
     data = case.draw(target)
     data["dy"] = np.broadcast_to(data["dy"][:1], data["dy"].shape)
     arrays, tape = case.upload(target, data), unspool.Tape()
-    import cupy
-
     arrays["dy"] = cupy.broadcast_to(arrays["dy"][:1], data["dy"].shape)
     found = case.forward(target, arrays, tape=tape) | case.backward(tape, arrays, weights=False)
     expected = case.expect(data)

@@ -1,13 +1,16 @@
-// Times every plan for the sweeps of some layers on the GPU, and prints them as CSV, to which
-// `step_cost` is fitted. It fails if two plans disagree.
+// Times many plans for the sweeps of some layers on the GPU, and fails if two disagree.
 //
-// Each line of the input is a layer: CELL ELEMENT_BYTES HIDDEN BATCH DIRECTIONS.
+// usage: time_plans [STEPS [PLANS]] < LAYERS > FILE
+//
+// Each line of LAYERS is `lstm|gru ELEMENT_BYTES HIDDEN BATCH DIRECTIONS`. FILE is CSV for
+// tests/benchmarks/fit_plans.py: layer, backward, exchange, modelled and real time, and the loads.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <iostream>
 #include <random>
 
+#include "cuda/sweep_cost.h"
 #include "cuda/sweeper.h"
 
 namespace {
@@ -15,14 +18,10 @@ namespace {
 using namespace unspool;
 using namespace unspool::cuda;
 
-constexpr int steps = 100;
-/// Plans that the model puts further behind its best are left out.
-constexpr double slack = 2.5;
-constexpr std::size_t most_plans = 250;
-
 class Bench {
  public:
   explicit Bench(const RnnProblem& p) : p_(p), workspace_(p.device, context_) {
+    const int steps = static_cast<int>(p.steps);
     const Index cells = p.directions * p.batch * p.hidden;
     gate_bytes_ = steps * cells * p.gates() * width_of(p.dtype);
     gates_ = draw(steps * cells * p.gates(), 1);
@@ -48,7 +47,7 @@ class Bench {
   /// Nanoseconds a step, the set-up included.
   double time(const SweepPlan& plan, bool backward) {
     Workspace scratch = workspace_.nested();
-    args_.mailbox = scratch.take(mailbox_bytes(plan, backward, steps));
+    args_.mailbox = scratch.take(mailbox_bytes(plan, backward, p_.steps));
     const Sweeper sweeper(p_, backward, plan);
     double best = HUGE_VAL;
     for (int repeat = 0; repeat < 2; ++repeat) {
@@ -56,7 +55,7 @@ class Bench {
       const auto watch = gpu::Stopwatch::start({});
       sweeper.run(args_, {});
       watch->stop();
-      best = std::min(best, watch->microseconds() * 1e3 / steps);
+      best = std::min(best, watch->microseconds() * 1e3 / args_.steps);
     }
     return best;
   }
@@ -116,15 +115,15 @@ bool agree(const std::vector<float>& a, const std::vector<float>& b) {
 
 }  // namespace
 
-int main() {
+int main(int count, char** words) {
+  const std::size_t most_plans = count > 2 ? std::stoul(words[2]) : 250;
   RnnProblem p;
+  p.steps = count > 1 ? std::stoi(words[1]) : 100;
   p.device = Device::cuda();
   p.tf32 = true;
   const gpu::DeviceGuard guard("time_plans", p.device);
   const Chip& chip = chip_of(p.device);
-  std::cout << "cell,bytes,hidden,batch,directions,backward,exchange,tiles,depth,blocks,units,rows,"
-               "bands,slices,cell_threads,cells_a_thread,inbox,terms,groups,resident,model,ns\n";
-  int wrong = 0;
+  int layer = 0, wrong = 0;
   std::string cell;
   for (SweepSize s{}; std::cin >> cell >> s.element_bytes >> s.hidden >> s.batch >> s.directions;) {
     p.cell = cell == "gru" ? Cell::gru : Cell::lstm;
@@ -133,29 +132,24 @@ int main() {
     Bench bench(p);
     for (bool backward : {false, true}) {
       s.backward = backward;
-      const auto cost = [&](const SweepPlan& plan) { return step_cost(plan, s, chip); };
+      const auto cost = [&](const SweepPlan& plan) { return step_cost(plan, backward, chip); };
       std::vector<SweepPlan> plans = sweep_plans(s, chip);
       std::sort(plans.begin(), plans.end(), [&](auto& a, auto& b) { return cost(a) < cost(b); });
       plans.resize(std::min(plans.size(), most_plans));
       std::vector<float> first;
       for (const SweepPlan& plan : plans) {
-        if (cost(plan) > slack * cost(plans.front())) break;
         const double time = bench.time(plan, backward);
         if (first.empty()) first = bench.result();
         const bool right = agree(bench.result(), first);
         wrong += !right;
-        std::cout << cell;
-        for (int field : {s.element_bytes, s.hidden, s.batch, s.directions, int{backward},
-                          static_cast<int>(plan.exchange), plan.fragments.tiles,
-                          plan.fragments.depth, plan.blocks, plan.units, plan.rows, plan.bands,
-                          plan.slices, plan.cell_threads, plan.cells_a_thread, plan.inbox_packets,
-                          plan.terms, plan.groups, resident_groups(plan, chip)}) {
-          std::cout << ',' << field;
-        }
-        std::cout << ',' << cost(plan) << ',' << (right ? time : NAN) << std::endl;
+        std::cout << layer << ',' << backward << ',' << static_cast<int>(plan.exchange) << ','
+                  << cost(plan) << ',' << (right ? time : NAN);
+        for (double load : step_loads(plan, chip)) std::cout << ',' << load;
+        std::cout << std::endl;
       }
       bench.keep_tape();
     }
+    ++layer;
   }
   if (wrong) std::cerr << wrong << " plans disagree with the first; their time is given as nan\n";
   return wrong > 0;

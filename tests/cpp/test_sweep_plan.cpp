@@ -1,0 +1,68 @@
+// The plans for the recurrent kernels, on GPUs that are not at hand.
+#include <random>
+
+#include "cuda/sweep_cost.h"
+#include "expect.h"
+
+namespace {
+
+using namespace unspool::cuda;
+
+const Chip h100{132, 232448, true, {0, 0, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
+const Chip a100{108, 166912, true, {}};
+const Chip small{20, 101376, false, {}};
+
+void check(const SweepPlan& plan, const SweepSize& size, const Chip& chip) {
+  const auto [tiles, depth] = plan.fragments;
+  const int units = plan.blocks * plan.units;
+  EXPECT(units >= size.hidden && units - plan.units < size.hidden);
+  EXPECT(plan.groups / size.directions * plan.rows >= size.batch);
+  EXPECT(plan.bands * tiles * 16 >= (size.backward ? units : 4 * plan.units));
+  EXPECT(plan.slices * depth * 32 >=
+         size.element_bytes * (size.backward ? 4 * plan.units : size.hidden));
+  EXPECT(plan.cell_threads * plan.cells_a_thread >= plan.units * plan.rows);
+  EXPECT(plan.cells_a_thread <= most_cells_a_thread && plan.cell_threads % 32 == 0);
+  EXPECT(plan.product_threads + plan.cell_threads <= sweep_threads);
+  EXPECT(plan.shared_bytes <= chip.shared_bytes);
+  if (plan.exchange == Exchange::cluster) EXPECT(chip.clusters.at(plan.blocks) > 0);
+  if (plan.exchange == Exchange::grid) {
+    EXPECT(chip.cooperative && plan.blocks * plan.groups_a_launch <= chip.multiprocessors);
+  }
+}
+
+std::optional<Exchange> exchange_for(int hidden, int batch, const Chip& chip) {
+  const auto plan = best_sweep_plan({false, 2, hidden, batch, 1}, chip);
+  return plan ? std::optional(plan->exchange) : std::nullopt;
+}
+
+}  // namespace
+
+int main() {
+  std::minstd_rand random;
+  const auto up_to = [&](int most) { return static_cast<int>(random() % most) + 1; };
+  int checked = 0;
+  for (int trial = 0; trial < 300; ++trial) {
+    const SweepSize size{up_to(2) == 1, 2 * up_to(2), up_to(up_to(1500)), up_to(up_to(100'000)),
+                         up_to(2)};
+    for (const Chip& chip : {h100, a100, small}) {
+      for (const SweepPlan& plan : sweep_plans(size, chip)) check(plan, size, chip), ++checked;
+    }
+  }
+  EXPECT(checked > 10'000);
+
+  // The limits that the manual states.
+  for (int hidden = 1; hidden <= 1024; ++hidden) {
+    for (bool backward : {false, true}) {
+      for (int bytes : {2, 4}) EXPECT(best_sweep_plan({backward, bytes, hidden, 1, 1}, h100));
+    }
+  }
+  EXPECT(!exchange_for(2048, 1, h100));
+  EXPECT(!exchange_for(1 << 29, 1, h100));
+
+  EXPECT(exchange_for(64, 128, h100) == Exchange::block);
+  EXPECT(exchange_for(256, 4, h100) == Exchange::cluster);
+  EXPECT(exchange_for(640, 4, h100) == Exchange::grid);
+  EXPECT(exchange_for(256, 4, a100) == Exchange::grid);
+  EXPECT(!exchange_for(256, 4, small));
+  return failures;
+}
