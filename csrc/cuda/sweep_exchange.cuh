@@ -28,10 +28,9 @@ class Buffers {
       operand(0)[i] = operand(1)[i] = uint4{};
     }
     if constexpr (exchange == Exchange::cluster) {
-      if (threadIdx.x < 2) {
-        open_barrier(barrier(threadIdx.x));
-        expect_bytes(barrier(threadIdx.x), bytes);
-      }
+      if (threadIdx.x == 0) open_barrier(barrier(0)), open_barrier(barrier(1));
+      meet();
+      if (threadIdx.x == 0) expect_bytes(barrier(0), bytes), expect_bytes(barrier(1), bytes);
       sync_cluster();
     } else {
       meet();

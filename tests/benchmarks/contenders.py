@@ -29,6 +29,7 @@ class Recurrent:
         self.dy = draw(w.steps, w.batch, directions * w.hidden)
         h0, c0 = (draw(w.layers * directions, w.batch, w.hidden) for _ in range(2))
         self.state = (h0, c0) if w.cell == "lstm" else h0
+        self.resets = torch.rand(w.steps, w.batch, device=device) < RESET_SHARE
 
     def inference(self):
         function, engine = getattr(unspool, self.workload.cell), self.ours.engine
@@ -45,7 +46,7 @@ class Recurrent:
 
     def training_with_resets(self):
         """The peer is the loop over steps that recurrent RL uses, on an LSTM."""
-        resets = torch.rand(self.x.shape[:2], device=self.x.device) < RESET_SHARE
+        resets = self.resets
 
         def at_once(x, state):
             return self.ours(x, state, resets=resets)
@@ -59,7 +60,11 @@ class Recurrent:
 
         return self._trained(self.ours, at_once), self._trained(self.peer, by_steps)
 
-    def on_engine(self, engine, training, lengths=None):
+    def training_functions_with_resets(self):
+        _, peer = self.training_with_resets()
+        return self.on_engine(self.ours.engine, True, resets=self.resets), peer
+
+    def on_engine(self, engine, training, **ragged):
         """The functions on packed weights, which give what `on_torch` gives."""
         cell, x, state = self.workload.cell, self.x.detach(), self.state
         forward, backward = getattr(unspool, cell), getattr(unspool, f"{cell}_backward")
@@ -68,7 +73,7 @@ class Recurrent:
 
         def call():
             tape = unspool.Tape() if training else None
-            y, _ = forward(x, weights, state, lengths=lengths, tape=tape, tf32=True, engine=engine)
+            y, _ = forward(x, weights, state, tape=tape, tf32=True, engine=engine, **ragged)
             if not training:
                 return [y]
             gradients = backward(tape, self.dy)

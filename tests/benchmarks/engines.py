@@ -36,7 +36,9 @@ def timings(workload, dtype, options, lengths=None):
     both, found = contenders.Recurrent(workload, "cuda", dtype, None), []
     for training in (False, True):
         with torch.set_grad_enabled(training):
-            cudnn, ours = (both.on_engine(e, training, lengths) for e in ("cudnn", options.engine))
+            cudnn, ours = (
+                both.on_engine(e, training, lengths=lengths) for e in ("cudnn", options.engine)
+            )
             judge = both.on_torch(training, lengths)
             expected = judge()
             for side in (cudnn, ours):

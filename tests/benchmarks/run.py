@@ -53,8 +53,9 @@ def recurrent_suite(device, dtype, options):
     row("geometric mean", *(c for mean in means for c in ("", f"{mean:.2f}x", *[""] * len(extras))))
     if not options.inference:
         rollout = next(each for each in workloads.RECURRENT if each.name == "rl-rollout")
-        result = measured(rollout, "training_with_resets")
-        row("rl-rollout with resets, against a loop", *[""] * (2 + len(extras)), *cells(result))
+        for api, name in (("modules", "training"), ("functions", "training_functions")):
+            result = measured(rollout, f"{name}_with_resets")
+            row(f"rl-rollout with resets, {api}", *[""] * (2 + len(extras)), *cells(result))
 
 
 def attention_suite(options):

@@ -34,8 +34,13 @@ def repeats(monkeypatch):
     """The forward passes that a backward pass had to run again, having no tape."""
     calls = []
     for module in (_recurrent_op, _attention_op):
-        original = module._forward
-        monkeypatch.setattr(module, "_forward", lambda *a, f=original: calls.append(f) or f(*a))
+
+        def take_tape(token, original=module.take_tape):
+            tape = original(token)
+            calls.extend([token] * (tape is None))
+            return tape
+
+        monkeypatch.setattr(module, "take_tape", take_tape)
     return calls
 
 

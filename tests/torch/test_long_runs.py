@@ -8,6 +8,7 @@ import statistics
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -16,15 +17,18 @@ import unspool.torch
 STEPS = 2000
 
 
+class HeapReport(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+
+MALLINFO = ctypes.CFUNCTYPE(HeapReport)(("mallinfo2", ctypes.CDLL(None)))
+
+
 def heap_bytes():
-    """What malloc has handed out, from glibc's `struct mallinfo2`."""
-
-    class Report(ctypes.Structure):
-        _fields_ = [("counts", ctypes.c_size_t * 10)]
-
-    mallinfo2 = ctypes.CDLL(None).mallinfo2
-    mallinfo2.restype = Report
-    counts = mallinfo2().counts
+    """What malloc has handed out."""
+    counts = MALLINFO().counts
     return counts[4] + counts[7]
 
 
@@ -74,13 +78,19 @@ def test_a_new_length_each_step_leaks_nothing_and_seldom_tunes(device, tf32, mon
         step(length)
     lengths = [length for length in range(1, STEPS + 12) if length not in powers]
     random.Random(0).shuffle(lengths)
-    counts = [0] * len(lengths)
+    counts, heaps = [0] * len(lengths), np.zeros(len(lengths))
     before = held()
     for index, length in enumerate(lengths):
         counts[index] = step(length)
+        if index % 100 == 0:
+            heaps[index] = held()[0]
     heap, objects, gpu = (now - then for now, then in zip(held(), before, strict=True))
     assert len(lengths) == STEPS
-    assert heap < 64 * STEPS
+    # A leak shows in every stretch of steps. NVIDIA's libraries load a kernel when a shape first
+    # needs it, which shows in a few.
+    growth = np.diff(heaps[::100]) / 100
+    assert np.median(growth) < 16, growth
+    assert heap < 2**20
     assert objects < STEPS / 2
     assert gpu == 0
     # Tuning runs each candidate many times, and each run takes scratch memory.

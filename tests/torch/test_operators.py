@@ -5,7 +5,8 @@ import weakref
 import pytest
 import torch
 from torch.autograd import forward_ad
-from twins import KINDS, as_hx, assert_same, draw_state, flat, twins
+from torch.utils._python_dispatch import TorchDispatchMode
+from twins import KINDS, as_hx, assert_same, draw_state, flat, trained, twins
 
 import unspool.torch
 from unspool.torch import _attention_op, _recurrent_op
@@ -138,3 +139,25 @@ def test_a_tape_goes_with_its_graph_and_is_kept_only_for_one(function, x, monkey
     assert storages[0]() is None
     function(x).sum().backward()
     assert len(storages) == 2, "the forward pass ran again"
+
+
+def test_a_plain_call_goes_round_the_dispatcher_and_a_mode_still_sees_the_operators(device):
+    class Seen(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+            names.append(operator.name())
+            return operator(*arguments, **options or {})
+
+    module, _ = twins("LSTM", device, 2, 3)
+    x, names = [torch.randn(4, 3, 2, dtype=torch.float64)], []
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        plain = trained(module, x, device, module.parameters())
+    assert not [event for event in profile.events() if event.name.startswith("unspool::")]
+    with Seen():
+        assert_same(trained(module, x, device, module.parameters()), plain)
+    assert {"unspool::rnn", "unspool::rnn_backward"} <= set(names)
+
+
+def test_a_negated_view_is_read_as_negative(device):
+    module, theirs = twins("GRU", device, 2, 3)
+    x = torch.randn(4, 3, 2, dtype=torch.float64)
+    assert_same(module(torch._neg_view(x.to(device))), theirs(-x))

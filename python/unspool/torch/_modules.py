@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from unspool.torch import _switches
-from unspool.torch._recurrent_op import rnn
+from unspool.torch._recurrent_op import run
 
 State = list[Tensor | None]
 
@@ -123,10 +123,10 @@ class Recurrent(torch.nn.RNNBase):
             for i in range(layers):
                 y = torch.nn.functional.dropout(y, self.dropout) if i else y
                 own = weights[i * each : (i + 1) * each]
-                y, hs[i], cs[i], _ = rnn(False, y, hs[i], cs[i], *rest, engine, own)
+                y, hs[i], cs[i], _ = run(y, hs[i], cs[i], *rest, engine, own)
             h, c = torch.cat(hs), torch.cat(cs)
         else:
-            y, h, c, _ = rnn(False, y, h0, c0, *rest, engine, weights)
+            y, h, c, _ = run(y, h0, c0, *rest, engine, weights)
         final = [h, c] if self.mode == "LSTM" else [h]
         return (y, final) if y.dtype == dtype else (y.to(dtype), [s.to(dtype) for s in final])
 

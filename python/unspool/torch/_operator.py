@@ -7,7 +7,8 @@ checkpointing expects. It is only a cache: given a bare token, as under `retain_
 backward operator runs the forward pass again.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import torch
@@ -22,6 +23,30 @@ FRAMEWORK = PyTorch()
 _library = torch.library.Library("unspool", "DEF")  # type: ignore[no-untyped-call]
 # The compiler's own CUDA graphs allow no memory to outlive a call unseen, as a tape does.
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, torch.Tag.cudagraph_unsafe)
+
+
+_PLAIN_KEYS = (
+    "CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView BackendSelect"
+)
+_UNUSUAL = ~functools.reduce(
+    int.__or__,
+    (
+        torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, k)).raw_repr()
+        for k in _PLAIN_KEYS.split()
+    ),
+)
+
+
+def is_plain(tensors: Iterable[Tensor | None]) -> bool:
+    """Whether the dispatcher would do nothing but call us: there is no compiler, mode, transform,
+    tracer or tensor subclass. A small problem is bound by the host, and gains by going round it."""
+    if torch.compiler.is_compiling() or forward_ad._current_level >= 0:
+        return False
+    given = [t for t in tensors if t is not None]
+    keys = torch._C._dispatch_tls_local_include_set().raw_repr()
+    for tensor in given:
+        keys |= torch._C._dispatch_keys(tensor).raw_repr()
+    return not (keys & _UNUSUAL or torch._C._has_torch_function(given))
 
 
 def capsule(tensor: Tensor | None) -> object:

@@ -4,9 +4,10 @@
 the CPU. An output that does not apply, or was not wanted, is empty.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from unspool._arguments import lengths_of
@@ -18,6 +19,7 @@ from unspool.torch._operator import (
     below_autograd,
     capsule,
     define,
+    is_plain,
     take_tape,
     token_for,
 )
@@ -53,26 +55,32 @@ class _Inputs(NamedTuple):
         """Weights in one layer and direction."""
         return 2 + 2 * self.bias + self.projected
 
-    def states(self, wanted_h: bool = True, wanted_c: bool = True) -> tuple[Tensor, Tensor]:
-        slots, batch = len(self.weights) // self.members, self.x.shape[1]
+    def states(self, wanted_h: bool = True, wanted_c: bool = True) -> list[Tensor | None]:
+        x = self.x
+        slots, batch = len(self.weights) // self.members, x.shape[1]
         rows, size = self.weights[1].shape
-        return (
-            self.x.new_empty((slots, batch, size) if wanted_h else 0),
-            self.x.new_empty((slots, batch, rows // 4) if wanted_c and self.mode == "LSTM" else 0),
-        )
+        return [
+            x.new_empty((slots, batch, size)) if wanted_h else None,
+            x.new_empty((slots, batch, rows // 4)) if wanted_c and self.mode == "LSTM" else None,
+        ]
 
-    def outputs(self) -> tuple[Tensor, Tensor, Tensor]:
+    def outputs(self) -> list[Tensor | None]:
         steps, batch, _ = self.x.shape
         width = (1 + self.bidirectional) * self.weights[1].shape[1]
-        return self.x.new_empty((steps, batch, width)), *self.states()
+        return [self.x.new_empty((steps, batch, width)), *self.states()]
 
-    def gradients(self, wanted: Sequence[bool]) -> tuple[Tensor, ...]:
+    def gradients(self, wanted: Sequence[bool]) -> list[Tensor | None]:
         """Of x, h0 and c0, and of all the weights in the packed layout."""
-        return (
-            self.x.new_empty(self.x.shape if wanted[0] else 0),
+        x = self.x
+        return [
+            x.new_empty(x.shape) if wanted[0] else None,
             *self.states(wanted[1], wanted[2]),
-            self.x.new_empty(sum(w.numel() for w in self.weights) if wanted[3] else 0),
-        )
+            x.new_empty(sum([w.numel() for w in self.weights])) if wanted[3] else None,
+        ]
+
+    def filled(self, results: Iterable[Tensor | None]) -> tuple[Tensor, ...]:
+        """An operator cannot return None."""
+        return tuple([self.x.new_empty(0) if t is None else t for t in results])
 
     def call(self) -> core.RnnCall:
         own, members = list(map(FRAMEWORK.to_dlpack, self.weights)), self.members
@@ -97,39 +105,38 @@ class _Inputs(NamedTuple):
 
 def _forward(record: bool, *arguments: Any) -> tuple[Tensor, ...]:
     given = _Inputs(*arguments)
-    y, h, c = given.outputs()
+    outputs, x = given.outputs(), given.x
+    y, h, c = map(capsule, outputs)
     tape = given.call().forward(
-        capsule(y),
-        capsule(h),
-        capsule(c) if given.mode == "LSTM" else None,
-        FRAMEWORK.allocator(y),
-        FRAMEWORK.stream(y),
-        _switches.options(given.engine, y, "rnn"),
+        y,
+        h,
+        c,
+        FRAMEWORK.allocator(x),
+        FRAMEWORK.stream(x),
+        _switches.options(given.engine, x, "rnn"),
         record,
     )
-    return y, h, c, token_for(tape)
+    return *given.filled(outputs), token_for(tape)
 
 
-def _backward(
+def _gradients(
     token: Tensor,
     y: Tensor,
-    dy: Tensor | None,
-    dh: Tensor | None,
-    dc: Tensor | None,
+    incoming: Sequence[Tensor | None],
     wanted: Sequence[bool],
-    *arguments: Any,
-) -> tuple[Tensor, ...]:
+    given: _Inputs,
+) -> list[Tensor | None]:
     while (tape := take_tape(token)) is None:
-        y, _, _, token = _forward(True, *arguments)
-    given = _Inputs(*arguments)
+        y, _, _, token = _forward(True, *given)
+    dy, dh, dc = map(capsule, incoming)
     gradients = given.gradients(wanted)
-    dx, dh0, dc0, packed = [capsule(g) if wanted[i] else None for i, g in enumerate(gradients)]
+    dx, dh0, dc0, packed = map(capsule, gradients)
     given.call().backward(
         tape,
         capsule(y),
-        capsule(dy),
-        capsule(dh),
-        capsule(dc) if given.mode == "LSTM" else None,
+        dy,
+        dh,
+        dc if given.mode == "LSTM" else None,
         dx,
         dh0,
         dc0,
@@ -140,50 +147,80 @@ def _backward(
     return gradients
 
 
+def _backward(token: Tensor, y: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    given = _Inputs(*arguments[4:])
+    return given.filled(_gradients(token, y, arguments[:3], arguments[3], given))
+
+
+def run(*arguments: Any) -> tuple[Tensor, ...]:
+    """`unspool::rnn`, on the fields of `_Inputs`."""
+    tensors = (*arguments[:5], *arguments[10])
+    if not is_plain(tensors):
+        return rnn(False, *arguments)  # type: ignore[no-any-return]
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
+        return _apply_plainly(True, arguments[5:10], *tensors)  # type: ignore[no-any-return]
+    return _forward(False, *arguments)
+
+
 class UnspoolRnn(Node):
-    """Takes the fields of `_Inputs`, with the weights spread out."""
+    """Takes whether the call `is_plain`, the settings among `_Inputs`, and then the tensors."""
 
     @staticmethod
-    def forward(ctx: Any, *spread: Any) -> Any:
-        y, h, c, token = below_autograd(rnn, True, *spread[:10], spread[10:])
-        ctx.save_for_backward(token, y, *spread[:5], *spread[10:])
-        ctx.settings = spread[5:10]
+    def forward(ctx: Any, plain: bool, settings: tuple[Any, ...], *tensors: Any) -> Any:
+        arguments: Any = (True, *tensors[:5], *settings, tensors[5:])
+        y, h, c, token = _forward(*arguments) if plain else below_autograd(rnn, *arguments)
+        ctx.save_for_backward(token, y, *tensors)
+        ctx.plain, ctx.settings = plain, settings
         ctx.set_materialize_grads(False)
         return y, h, c, token
 
     @staticmethod
     def backward(ctx: Any, *incoming: Any) -> tuple[Tensor | None, ...]:
         token, y, *saved = ctx.saved_tensors
-        weights, needs = saved[5:], ctx.needs_input_grad
-        wanted = [*needs[:3], any(needs[10:])]
-        *gradients, packed = rnn_backward(
-            token, y, *incoming[:3], wanted, *saved[:5], *ctx.settings, weights
-        )
-        return (
-            *(g if asked else None for g, asked in zip(gradients, wanted, strict=False)),
-            *[None] * 7,
-            *(_unpacked(packed, weights) if wanted[3] else [None] * len(weights)),
-        )
+        given, needs = _Inputs._make((*saved[:5], *ctx.settings, saved[5:])), ctx.needs_input_grad
+        wanted = [*needs[2:5], any(needs[7:])]
+        if ctx.plain and not torch.is_grad_enabled() and is_plain((y, *incoming)):
+            gradients = _gradients(token, y, incoming[:3], wanted, given)
+        else:
+            filled = rnn_backward(token, y, *incoming[:3], wanted, *given)
+            gradients = [g if asked else None for g, asked in zip(filled, wanted, strict=True)]
+        return None, None, *gradients[:3], None, None, *_unpacked(gradients[3], given.weights)
 
 
-def _unpacked(packed: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
+# `Function.apply` first looks for the transforms of `torch.func`, which a plain call has none of.
+_apply_plainly: Callable[..., Any] = super(torch.autograd.Function, UnspoolRnn).apply
+
+
+def _unpacked(packed: Tensor | None, weights: Sequence[Tensor]) -> list[Tensor | None]:
     """The packed layout has all the matrices, and then all the biases."""
+    if packed is None:
+        return [None] * len(weights)
     shapes = [weight.shape for weight in weights]
     sizes = [shape[0] * shape[1] for shape in shapes if len(shape) == 2]
     parts = packed.split_with_sizes(sizes + [shape[0] for shape in shapes if len(shape) == 1])
     matrices, biases = iter(parts), iter(parts[len(sizes) :])
-    return [next(matrices).view(shape) if len(shape) == 2 else next(biases) for shape in shapes]
+    return [next(matrices).view(*shape) if len(shape) == 2 else next(biases) for shape in shapes]
+
+
+def _describe(_: bool, *arguments: Any) -> tuple[Tensor, ...]:
+    given = _Inputs(*arguments)
+    return *given.filled(given.outputs()), token_for(None)
+
+
+def _describe_backward(*arguments: Any) -> tuple[Tensor, ...]:
+    given = _Inputs(*arguments[6:])
+    return given.filled(given.gradients(arguments[5]))
 
 
 rnn = define(
     f"rnn(bool record, {_INPUTS}) -> (Tensor y, Tensor h, Tensor c, Tensor token)",
     _forward,
-    lambda _, *arguments: (*_Inputs(*arguments).outputs(), token_for(None)),
-    lambda _, *arguments: UnspoolRnn.apply(*arguments[:-1], *arguments[-1]),  # type: ignore[no-untyped-call]
+    _describe,
+    lambda _, *a: UnspoolRnn.apply(False, a[5:10], *a[:5], *a[10]),  # type: ignore[no-untyped-call]
 )
 rnn_backward = define(
     "rnn_backward(Tensor token, Tensor y, Tensor? dy, Tensor? dh, Tensor? dc, bool[] wanted, "
     f"{_INPUTS}) -> (Tensor dx, Tensor dh0, Tensor dc0, Tensor packed)",
     _backward,
-    lambda *arguments: _Inputs(*arguments[6:]).gradients(arguments[5]),
+    _describe_backward,
 )
