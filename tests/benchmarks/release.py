@@ -18,7 +18,7 @@ from workloads import ATTENTION, RECURRENT
 import unspool
 
 PASSES, CALLS = 7, 2
-CYCLES_A_SECOND = 2e9
+CYCLES_A_SECOND, LONGEST_REST = 2e9, 0.03
 WAIT = cupy.RawKernel(
     """extern "C" __global__ void hold(long long cycles) {
       for (const long long start = clock64(); clock64() - start < cycles;) {}
@@ -153,7 +153,10 @@ def seconds_a_step(step):
         step.run()
     end.record()
     end.synchronize()
-    return cupy.cuda.get_elapsed_time(start, end) / 1e3 / CALLS
+    seconds = cupy.cuda.get_elapsed_time(start, end) / 1e3
+    # A card that is kept at its power limit lowers its clock, which would slow the next workload.
+    time.sleep(min(2 * seconds, LONGEST_REST))
+    return seconds / CALLS
 
 
 def main(words):

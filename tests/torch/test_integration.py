@@ -18,9 +18,11 @@ attend = unspool.torch.scaled_dot_product_attention
 
 
 class Model(torch.nn.Module):
-    def __init__(self, dropout=0.0):
+    def __init__(self, dropout=0.0, engine=None):
         super().__init__()
-        self.lstm = unspool.torch.LSTM(8, 16, 2, True, True, dropout, bidirectional=True)
+        self.lstm = unspool.torch.LSTM(
+            8, 16, 2, True, True, dropout, bidirectional=True, engine=engine
+        )
         self.dropout = dropout
 
     def forward(self, x, **ragged):
@@ -64,9 +66,9 @@ def test_compiles_whole_and_once_for_all_shapes(device, repeats):
 
 
 @pytest.mark.parametrize("mode", ["dropout", "autocast", "inference", "packed", "packed in order"])
-def test_traces_whole(device, mode):
+def test_traces_whole(device, mode, engine):
     torch.compiler.reset()
-    model = Model(0.3 * (mode == "dropout")).to(device)
+    model = Model(0.3 * (mode == "dropout"), engine).to(device)
     x = torch.randn(3, 5, 8, device=device)
 
     def run(function):
@@ -88,7 +90,7 @@ def test_traces_whole(device, mode):
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_checkpointing_with_dropout(device, reentrant, repeats):
+def test_checkpointing_with_dropout(device, reentrant, repeats, engine):
     def gradients(function):
         torch.manual_seed(2)
         model.zero_grad()
@@ -96,7 +98,7 @@ def test_checkpointing_with_dropout(device, reentrant, repeats):
         (out.square().sum() + c.sum()).backward()
         return [weight.grad for weight in model.parameters()]
 
-    model = Model(0.3).to(device)
+    model = Model(0.3, engine).to(device)
     x = torch.randn(3, 5, 8, device=device, requires_grad=True)
     assert_same(
         gradients(lambda x: checkpoint(model, x, use_reentrant=reentrant)), gradients(model)
@@ -105,13 +107,14 @@ def test_checkpointing_with_dropout(device, reentrant, repeats):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_autocast(device, dtype):
-    model, x = Model().to(device), [torch.randn(3, 5, 8)]
+def test_autocast(device, dtype, engine):
+    model, x = Model(engine=engine).to(device), [torch.randn(3, 5, 8)]
     with torch.autocast(device, dtype):
         found = trained(model, x, device, model.parameters())
         assert (
             unspool.torch.GRU(8, 4).to(device).double()(x[0].to(device).double())[0].itemsize == 8
         )
+    model.lstm.engine = None
     assert [t.dtype for t in found] == [dtype] * 2 + [torch.float32] * (len(found) - 2)
     assert_same(found, trained(model, x, device, model.parameters()), dtype)
 
@@ -173,8 +176,9 @@ def test_tf32_follows_pytorch_on_the_gpu(gpu, monkeypatch):
     assert 1e-5 < error() < 1e-2
 
 
-def test_a_training_step_in_a_cuda_graph(gpu):
-    model = Model().to(gpu)
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_training_step_in_a_cuda_graph(gpu, engine):
+    model = Model(engine=engine).to(gpu)
     graphed = torch.cuda.make_graphed_callables(
         copy.deepcopy(model), (torch.randn(3, 5, 8, device=gpu, requires_grad=True),)
     )

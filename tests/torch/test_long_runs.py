@@ -72,12 +72,13 @@ def test_a_new_length_each_step_leaks_nothing_and_seldom_tunes(device, tf32, mon
         return heap_bytes(), sys.getallocatedblocks(), torch.cuda.memory_allocated() * on_gpu
 
     # Lengths within a factor of two share a tuning result, so the powers leave nothing to tune.
-    # The longer ones fill the bounded caches of plans.
-    powers = [2**exponent for exponent in range(12)]
-    for length in [*powers, *powers, *range(2049, 2049 + 80 * on_gpu)]:
+    powers = [2**exponent for exponent in range(13 if on_gpu else 12)]
+    others = [length for length in range(1, powers[-1]) if length not in powers]
+    random.Random(0).shuffle(others)
+    # On a GPU, as many other lengths first fill the bounded caches, ours and NVIDIA's.
+    lengths, filling = others[:STEPS], others[STEPS:] if on_gpu else []
+    for length in [*powers, *powers, *filling]:
         step(length)
-    lengths = [length for length in range(1, STEPS + 12) if length not in powers]
-    random.Random(0).shuffle(lengths)
     counts, heaps = [0] * len(lengths), np.zeros(len(lengths))
     before = held()
     for index, length in enumerate(lengths):

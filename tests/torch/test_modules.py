@@ -121,13 +121,15 @@ def test_a_copy_is_whole_and_its_own(device, kind, duplicate):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-def test_to_another_dtype_and_device(device, dtype):
+def test_to_another_dtype_and_device(device, dtype, engine):
     ours, theirs = twins("LSTM", "cpu", 8, 16, 2)
     x = torch.randn(6, 4, 8, dtype=torch.float64)
     ours(x)
+    ours.engine = engine
     found = trained(ours.to(device, dtype), [x.to(dtype)], device, ours.parameters())
     assert {(t.dtype, t.device.type) for t in found} == {(dtype, device)}
-    assert_same(found, trained(theirs, [x], "cpu", theirs.parameters()))
+    mantissa = torch.float16 if engine and dtype == torch.float32 else None  # That of TF32.
+    assert_same(found, trained(theirs, [x], "cpu", theirs.parameters()), mantissa)
 
 
 def optimiser_step(m):
