@@ -7,7 +7,9 @@
 namespace unspool::cuda {
 
 #if __CUDA_ARCH__ >= 900
-constexpr bool is_compiled(Exchange) { return true; }
+constexpr bool is_compiled(Exchange exchange) {
+  return toolkit_has_clusters || exchange != Exchange::cluster;
+}
 #elif __CUDA_ARCH__ >= 800
 constexpr bool is_compiled(Exchange exchange) { return exchange != Exchange::cluster; }
 #else

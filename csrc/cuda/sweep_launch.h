@@ -7,6 +7,9 @@
 
 namespace unspool::cuda {
 
+/// Older toolkits lack the asynchronous store to another block.
+constexpr bool toolkit_has_clusters = CUDART_VERSION >= 12010;
+
 struct SweepDirection {
   const void* weight_hh;
   /// Forward only, and may be null.

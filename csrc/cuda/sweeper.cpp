@@ -54,7 +54,7 @@ struct Launch {
 Chip survey(Device device) {
   const gpu::Properties& gpu = gpu::properties(device);
   Chip chip{gpu.multiprocessors, static_cast<int>(gpu.shared_bytes), gpu.cooperative, {}};
-  if (gpu::compiled_architecture(device) < 90) return chip;
+  if (!toolkit_has_clusters || gpu::compiled_architecture(device) < 90) return chip;
   const SweepKernel kernel =
       ready_kernel(device, Arithmetic::float16, false, Cell::lstm, Exchange::cluster);
   for (int size = 2; size <= largest_cluster; ++size) {

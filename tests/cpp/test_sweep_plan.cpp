@@ -51,12 +51,13 @@ int main() {
   EXPECT(checked > 10'000);
 
   // The limits that the manual states.
-  for (int hidden = 1; hidden <= 1024; ++hidden) {
+  for (int hidden = 1; hidden <= 1408; ++hidden) {
     for (bool backward : {false, true}) {
-      for (int bytes : {2, 4}) EXPECT(best_sweep_plan({backward, bytes, hidden, 1, 1}, h100));
+      EXPECT(best_sweep_plan({backward, 2, hidden, 1, 1}, h100));
+      EXPECT(best_sweep_plan({backward, 4, hidden, 1, 1}, h100).has_value() == (hidden <= 1056));
     }
   }
-  EXPECT(!exchange_for(2048, 1, h100));
+  EXPECT(!exchange_for(1409, 1, h100));
   EXPECT(!exchange_for(1 << 29, 1, h100));
 
   EXPECT(exchange_for(64, 128, h100) == Exchange::block);
