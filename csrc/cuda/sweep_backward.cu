@@ -139,7 +139,7 @@ class BackwardCell {
 
 /// The weights are transposed: their rows are all the group's units, and their columns the four
 /// gates of each of this block's. A lane has two neighbouring rows, so that its sums make a packet.
-__device__ int first_unit_of(const SweepPlan& plan) {
+[[maybe_unused]] __device__ int first_unit_of(const SweepPlan& plan) {
   return band_of(plan) * 16 * plan.fragments.tiles + lane() / 4 * 2;
 }
 

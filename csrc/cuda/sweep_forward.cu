@@ -117,7 +117,7 @@ class ForwardCell {
 };
 
 /// Each pair of tiles has all gates of eight units, so that one packet of sums serves a cell.
-__device__ int first_unit_of(const SweepPlan& plan) {
+[[maybe_unused]] __device__ int first_unit_of(const SweepPlan& plan) {
   return band_of(plan) * 4 * plan.fragments.tiles + lane() / 4;
 }
 
