@@ -88,6 +88,9 @@ else()
     target_compile_definitions(unspool_sdpa PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
     # It builds graphs, once each; more optimisation would only double the time to compile it.
     target_compile_options(unspool_sdpa PRIVATE -O1)
+    # Its messages name its headers, and must not name where this machine keeps them.
+    file(REAL_PATH "${CUDNN_FRONTEND_INCLUDE_DIR}" frontend)
+    target_compile_options(unspool_sdpa PRIVATE "-fmacro-prefix-map=${frontend}/=")
   else()
     target_sources(unspool_cudnn PRIVATE cudnn/no_sdpa_graph.cpp)
   endif()
