@@ -91,7 +91,7 @@ def test_a_new_length_each_step_leaks_nothing_and_seldom_tunes(device, tf32, mon
     # needs it, which shows in a few.
     growth = np.diff(heaps[::100]) / 100
     assert np.median(growth) < 16, growth
-    assert heap < 2**20
+    assert heap < 64 * STEPS
     assert objects < STEPS / 2
     assert gpu == 0
     # Tuning runs each candidate many times, and each run takes scratch memory.
