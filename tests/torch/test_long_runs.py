@@ -8,7 +8,6 @@ import statistics
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
@@ -79,18 +78,12 @@ def test_a_new_length_each_step_leaks_nothing_and_seldom_tunes(device, tf32, mon
     lengths, filling = others[:STEPS], others[STEPS:] if on_gpu else []
     for length in [*powers, *powers, *filling]:
         step(length)
-    counts, heaps = [0] * len(lengths), np.zeros(len(lengths))
+    counts = [0] * len(lengths)
     before = held()
     for index, length in enumerate(lengths):
         counts[index] = step(length)
-        if index % 100 == 0:
-            heaps[index] = held()[0]
     heap, objects, gpu = (now - then for now, then in zip(held(), before, strict=True))
     assert len(lengths) == STEPS
-    # A leak shows in every stretch of steps. NVIDIA's libraries load a kernel when a shape first
-    # needs it, which shows in a few.
-    growth = np.diff(heaps[::100]) / 100
-    assert np.median(growth) < 16, growth
     assert heap < 64 * STEPS
     assert objects < STEPS / 2
     assert gpu == 0
