@@ -124,12 +124,13 @@ def test_a_wheel_gets_an_environment_of_its_own(scratch, registry):
 @pytest.mark.parametrize(
     ("cudnn", "gpu", "asked", "chosen"),
     [
-        ((7, 6, 5), None, None, "75"),
-        ((7, 6, 5), 90, None, "75"),
+        ((7, 6, 5), None, None, "75 80-virtual"),
+        ((7, 6, 5), 90, None, "75 80-virtual"),
+        ((7, 6, 5), 70, None, "70-real"),
         ((9, 0, 0), None, None, "80"),
         ((9, 0, 0), 90, None, "90-real"),
         ((9, 0, 0), None, "75,90", "75 90"),
-        ((7, 6, 5), None, "all", "50-real 70-real 75"),
+        ((7, 6, 5), None, "all", "50-real 70-real 75 80-virtual"),
         ((9, 29, 0), None, "all", "75-real 80-real 90-real 120"),
     ],
 )

@@ -65,8 +65,11 @@ class Toolchain:
             raise CannotRunError(
                 f"CUDA {dotted(self.version)} and cuDNN {dotted(cudnn)} share no GPU architecture"
             )
+        # With no suffix CMake adds PTX, which newer GPUs compile as they load it. cuDNN 7.6 ends
+        # at sm_75, but a project's own kernels may need sm_80's instructions on those GPUs.
+        beyond = ["80-virtual"] if shared[-1] < 80 and 80 in known else []
         if request == "all":
-            return [*(f"{each}-real" for each in shared[:-1]), str(shared[-1])]
+            return [*(f"{each}-real" for each in shared[:-1]), str(shared[-1]), *beyond]
         if request is not None:
             chosen = [each.strip() for each in request.split(",")]
             if not set(chosen) <= set(map(str, known)):
@@ -75,5 +78,4 @@ class Toolchain:
             return chosen
         if gpu and gpu.architecture in shared:
             return [f"{gpu.architecture}-real"]
-        # With no suffix CMake adds PTX, which newer GPUs compile as they load it.
-        return [str(max((each for each in shared if each <= 80), default=shared[0]))]
+        return [str(max((each for each in shared if each <= 80), default=shared[0])), *beyond]
