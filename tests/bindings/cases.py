@@ -227,7 +227,8 @@ class Attention:
         return arrays
 
     def forward(self, target, arrays, **options):
-        options = {"seed": self.seed, "engine": target.engine} | self.options | options
+        defaults = {"seed": self.seed, "engine": target.engine, "tf32": target.tf32}
+        options = defaults | self.options | options
         q, k, v, mask = (arrays[name] for name in ("q", "k", "v", "mask"))
         return {"out": unspool.attention(q, k, v, mask=mask, **options)}
 

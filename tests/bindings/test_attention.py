@@ -67,6 +67,13 @@ def test_awkward_shape(target, queries, keys, size):
     verify(Attention(queries=queries, keys=keys, size=size, value_size=size), target, tune=False)
 
 
+@on([*each("cuda", "float32", *HALVES), Target("cuda", tf32=True)])
+@pytest.mark.parametrize("size", [32, 72, 136], ids=["narrow", "wide", "split"])
+def test_three_tiles_each_way(target, size):
+    """Every kernel, with its shared memory reused, in a problem small enough for racecheck."""
+    verify(Attention(1, 1, 1, 130, 130, size, size, options={"dropout": 0.25}), target)
+
+
 @on(DEFAULT)
 def test_tuned(target):
     verify(Attention(queries=256, keys=256, options={"causal": True}), target)
