@@ -128,15 +128,24 @@ SUITES = {
 
 
 def first_call(name, step):
-    """Builds the plans. False if this release or GPU lacks the operator."""
+    """Builds the plans. The result is None if this release or GPU lacks the operator."""
     try:
-        result = step.run()
+        return step.run()
     except unspool.UnsupportedError as error:
         print(f"{name} is left out: {error}", file=sys.stderr)
-        return False
-    if not cupy.isfinite(result.astype(cupy.float32)).all():
-        raise SystemExit(f"{name}: the result is not finite; nothing was timed")
-    return True
+        return None
+
+
+def warmed_up(steps):
+    """The steps that can run here."""
+    with ThreadPoolExecutor() as pool:
+        results = zip(steps, pool.map(first_call, steps, steps.values()), strict=True)
+    able = {name: result for name, result in results if result is not None}
+    # Not in the threads: on a cold cache, CuPy would compile these kernels once for each, in turn.
+    for name, result in able.items():
+        if not cupy.isfinite(result.astype(cupy.float32)).all():
+            raise SystemExit(f"{name}: the result is not finite; nothing was timed")
+    return {name: steps[name] for name in able}
 
 
 def seconds_a_step(step):
@@ -165,10 +174,7 @@ def main(words):
     if unknown := set(names) - set(makers):
         raise SystemExit(f"no workload is named {min(unknown)}\n{__doc__}")
     cupy.random.seed(0)
-    steps = {name: makers[name]() for name in names}
-    with ThreadPoolExecutor() as pool:
-        able = list(pool.map(first_call, steps, steps.values()))
-    steps = {name: steps[name] for name, ok in zip(steps, able, strict=True) if ok}
+    steps = warmed_up({name: makers[name]() for name in names})
     # Each pass visits every workload, so that a disturbance costs each at most one of its times.
     passes = [[seconds_a_step(step) for step in steps.values()] for _ in range(PASSES)]
     for name, times in zip(steps, zip(*passes, strict=True), strict=True):
