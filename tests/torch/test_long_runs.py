@@ -64,6 +64,8 @@ def test_a_new_length_each_step_leaks_nothing_and_seldom_tunes(device, tf32, mon
         optimiser.zero_grad()
         model(torch.randn(length, 2, 2, device=device))[0].square().mean().backward()
         optimiser.step()
+        if on_gpu:  # The driver keeps its records of queued work on the heap.
+            torch.cuda.synchronize()
         return allocations() - before
 
     def held():
@@ -74,7 +76,10 @@ def test_a_new_length_each_step_leaks_nothing_and_seldom_tunes(device, tf32, mon
     powers = [2**exponent for exponent in range(13 if on_gpu else 12)]
     others = [length for length in range(1, powers[-1]) if length not in powers]
     random.Random(0).shuffle(others)
-    # On a GPU, as many other lengths first fill the bounded caches, ours and NVIDIA's.
+    # On a GPU, as many other lengths first fill the bounded caches, ours and NVIDIA's. The short
+    # ones are among them: for those cuBLAS picks further kernels, which the driver loads for good.
+    if on_gpu:
+        others.sort(key=lambda length: length <= 512)
     lengths, filling = others[:STEPS], others[STEPS:] if on_gpu else []
     for length in [*powers, *powers, *filling]:
         step(length)
