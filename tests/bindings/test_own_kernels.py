@@ -72,6 +72,14 @@ def test_odd_sizes_whose_products_are_padded(target, case):
     verify(case, target)
 
 
+def check_error_beside_cudnn(target, case, data):
+    peer = replace(target, engine="cudnn:standard").require()
+    expected, arrays = case.expect(data), case.upload(target, data)
+    ours, theirs = (case.download(side, case.train(side, arrays)) for side in (target, peer))
+    ratios = {n: error(ours[n], expected[n]) / error(theirs[n], expected[n]) for n in expected}
+    assert all(ratio <= 2 for ratio in ratios.values()), ratios
+
+
 @on(OWN_RECURRENT)
 @pytest.mark.parametrize(
     "case",
@@ -84,14 +92,18 @@ def test_odd_sizes_whose_products_are_padded(target, case):
     ids=["lstm", "gru", "long-lstm", "long-gru"],
 )
 def test_error_is_at_most_twice_cudnns(target, case):
-    """cuDNN works in chunks of steps, and computes a short last one without TF32. The long cases
-    have none, so that the final states of both sides are of one precision."""
-    peer = replace(target, engine="cudnn:standard").require()
-    data = case.draw(target)
-    expected, arrays = case.expect(data), case.upload(target, data)
-    ours, theirs = (case.download(side, case.train(side, arrays)) for side in (target, peer))
-    ratios = {n: error(ours[n], expected[n]) / error(theirs[n], expected[n]) for n in expected}
-    assert all(ratio <= 2 for ratio in ratios.values()), ratios
+    """cuDNN projects its input in chunks of 32 steps, and may do a short last one without TF32.
+    The long cases have none, so that the final states of both sides are of one precision."""
+    check_error_beside_cudnn(target, case, case.draw(target))
+
+
+@on(OWN_RECURRENT)
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_error_of_a_thousand_steps_is_at_most_twice_cudnns(target, cell):
+    """TF32 holds float16's values exactly. So the projection adds no error on either side, however
+    its last chunk is done, and hides none of the time loop's."""
+    case = Rnn(cell, 1000, 16, 64, 128)
+    check_error_beside_cudnn(target, case, case.draw(HALF if target.tf32 else target))
 
 
 @on([HALF])
