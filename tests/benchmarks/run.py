@@ -53,8 +53,13 @@ def recurrent_suite(device, dtype, options):
     row("geometric mean", *(c for mean in means for c in ("", f"{mean:.2f}x", *[""] * len(extras))))
     if not options.inference:
         rollout = next(each for each in workloads.RECURRENT if each.name == "rl-rollout")
-        for api, name in (("modules", "training"), ("functions", "training_functions")):
-            result = measured(rollout, f"{name}_with_resets")
+        for api, name, threads in (
+            ("modules", "training", True),
+            ("modules, autograd on the caller's thread", "training", False),
+            ("functions", "training_functions", True),
+        ):
+            with torch.autograd.set_multithreading_enabled(threads):
+                result = measured(rollout, f"{name}_with_resets")
             row(f"rl-rollout with resets, {api}", *[""] * (2 + len(extras)), *cells(result))
 
 
