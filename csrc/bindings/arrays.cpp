@@ -1,6 +1,6 @@
 #include "bindings/arrays.h"
 
-#include "engine/text.h"
+#include "base/text.h"
 
 namespace unspool::bindings {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/text.h"
-#include "engine/views.h"
+#include "base/text.h"
+#include "base/views.h"
 #include "unspool/context.h"
 
 namespace unspool {

@@ -14,10 +14,10 @@
 #include <numeric>
 #include <utility>
 
+#include "base/cache.h"
+#include "base/dropout.h"
 #include "core/engines.h"
 #include "core/tuner.h"
-#include "engine/cache.h"
-#include "engine/dropout.h"
 #include "engine/trace.h"
 #include "gpu/device.h"
 

@@ -2,11 +2,11 @@
 // its scratch memory is linear in the length. The tape holds each query's softmax.
 #include <limits>
 
+#include "base/dropout.h"
 #include "cpu/blas.h"
 #include "cpu/engine.h"
 #include "cpu/kernels.h"
 #include "cpu/team.h"
-#include "engine/dropout.h"
 #include "engine/trace.h"
 
 namespace unspool::cpu {

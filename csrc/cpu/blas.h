@@ -1,7 +1,7 @@
 // Matrix products through BLAS.
 #pragma once
 
-#include "engine/views.h"
+#include "base/views.h"
 
 namespace unspool::cpu {
 

@@ -2,8 +2,8 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "base/text.h"
 #include "cpu/kernels.h"
-#include "engine/text.h"
 
 namespace unspool::cpu {
 namespace {

@@ -1,8 +1,8 @@
 // Recurrent operators on the CPU: packs the batch, and runs a sweep for each layer and direction.
 // The tape holds what each sweep saved, and then the output of every layer but the last.
+#include "base/dropout.h"
 #include "cpu/engine.h"
 #include "cpu/sweep.h"
-#include "engine/dropout.h"
 #include "engine/trace.h"
 
 namespace unspool::cpu {

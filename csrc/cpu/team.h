@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "engine/views.h"
+#include "base/views.h"
 
 #ifdef _OPENMP
 #include <omp.h>

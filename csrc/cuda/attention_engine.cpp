@@ -3,7 +3,6 @@
 #include "cuda/attention_launch.h"
 #include "cuda/engine.h"
 #include "engine/trace.h"
-#include "gpu/copy.h"
 #include "gpu/runtime.h"
 
 namespace unspool::cuda {
@@ -33,7 +32,7 @@ AttentionArgs args_of(const AttentionProblem& p, const AttentionOperands& data, 
   if (p.ragged()) {
     std::vector<std::int32_t> lengths(p.q_lengths.begin(), p.q_lengths.end());
     lengths.insert(lengths.end(), p.kv_lengths.begin(), p.kv_lengths.end());
-    args.lengths = gpu::upload(lengths, workspace);
+    args.lengths = workspace.upload(lengths);
   }
   args.softmax = static_cast<Softmax*>(tape);
   args.batch = static_cast<int>(p.batch);

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
+#include "base/dropout.h"
+#include "base/views.h"
 #include "cuda/arithmetic.h"
-#include "engine/dropout.h"
-#include "engine/views.h"
 
 namespace unspool::cuda {
 

@@ -1,8 +1,8 @@
 // cuBLAS is column-major, so it is asked for the transposed product, with the operands swapped.
 #include "cuda/gemm.h"
 
+#include "base/cache.h"
 #include "cuda/cublas.h"
-#include "engine/cache.h"
 #include "gpu/copy.h"
 #include "unspool/error.h"
 

@@ -1,8 +1,8 @@
 // Recurrent operators on our own kernels.
+#include "base/dropout.h"
 #include "cuda/engine.h"
 #include "cuda/rnn_layers.h"
 #include "cuda/step_launch.h"
-#include "engine/dropout.h"
 #include "engine/trace.h"
 
 namespace unspool::cuda {

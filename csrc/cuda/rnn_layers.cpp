@@ -6,7 +6,6 @@
 #include "cuda/gemm.h"
 #include "cuda/sweeper.h"
 #include "engine/trace.h"
-#include "gpu/copy.h"
 #include "gpu/masks.h"
 #include "gpu/rows.h"
 
@@ -174,7 +173,7 @@ class Pass {
       const Index bit = reset.sequence * (p_.steps + 1) + reset.step;
       words[first + bit / 32] |= static_cast<std::int32_t>(1u << bit % 32);
     }
-    const std::int32_t* uploaded = gpu::upload(words, workspace_);
+    const std::int32_t* uploaded = workspace_.upload(words);
     if (!p_.lengths.empty()) args_.lengths = uploaded;
     if (!p_.resets.empty()) args_.resets = uploaded + first;
   }

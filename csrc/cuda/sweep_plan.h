@@ -11,8 +11,8 @@
 #include <array>
 #include <vector>
 
-#include "engine/anywhere.h"
-#include "engine/views.h"
+#include "base/anywhere.h"
+#include "base/views.h"
 
 namespace unspool::cuda {
 

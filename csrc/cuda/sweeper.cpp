@@ -1,7 +1,7 @@
 #include "cuda/sweeper.h"
 
+#include "base/cache.h"
 #include "cuda/sweep_cost.h"
-#include "engine/cache.h"
 #include "unspool/error.h"
 
 namespace unspool::cuda {

@@ -2,14 +2,13 @@
 // releases before 9.26 ignore any other strides.
 #include <cstring>
 
+#include "base/cache.h"
+#include "base/dropout.h"
 #include "cudnn/descriptors.h"
 #include "cudnn/engine.h"
 #include "cudnn/limits.h"
 #include "cudnn/sdpa_graph.h"
-#include "engine/cache.h"
-#include "engine/dropout.h"
 #include "engine/trace.h"
-#include "gpu/copy.h"
 #include "gpu/masks.h"
 #include "gpu/runtime.h"
 
@@ -173,7 +172,7 @@ class Pass {
       lengths[b] = static_cast<std::int32_t>(p_.queries_of(b));
       lengths[half + b] = static_cast<std::int32_t>(p_.keys_of(b));
     }
-    const std::int32_t* uploaded = gpu::upload(lengths, workspace_);
+    const std::int32_t* uploaded = workspace_.upload(lengths);
     ports_[port::q_lengths] = integers(uploaded, p_.batch);
     ports_[port::kv_lengths] = integers(uploaded + half, p_.batch);
   }
@@ -182,7 +181,7 @@ class Pass {
     std::vector<std::int32_t> words(8);
     const std::uint64_t key = DropoutMask(p_.dropout).key;
     std::memcpy(words.data(), &key, sizeof key);
-    const std::int32_t* uploaded = gpu::upload(words, workspace_);
+    const std::int32_t* uploaded = workspace_.upload(words);
     ports_[port::seed] = integers(uploaded, 1);
     ports_[port::offset] = integers(uploaded + 4, 1);
   }

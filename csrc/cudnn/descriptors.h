@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "base/views.h"
 #include "cudnn/library.h"
-#include "engine/views.h"
 #include "unspool/context.h"
 
 namespace unspool::cudnn {

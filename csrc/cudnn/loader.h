@@ -7,8 +7,8 @@
 
 #include <filesystem>
 
+#include "base/text.h"
 #include "cudnn/release.h"
-#include "engine/text.h"
 
 namespace unspool::cudnn {
 

@@ -6,11 +6,11 @@
 #include <cstdlib>
 #include <deque>
 
+#include "base/cache.h"
 #include "cudnn/engine.h"
 #include "cudnn/limits.h"
 #include "cudnn/rnn_rows.h"
 #include "cudnn/rnn_weights.h"
-#include "engine/cache.h"
 #include "gpu/runtime.h"
 
 namespace unspool::cudnn {

@@ -1,7 +1,6 @@
 #include "cudnn/rnn_rows.h"
 
 #include "engine/packing.h"
-#include "gpu/copy.h"
 
 namespace unspool::cudnn {
 
@@ -14,7 +13,7 @@ Rows::Rows(const RnnProblem& p, bool lengths_on_gpu, Workspace& workspace)
   if (p.ragged() || lengths_on_gpu) {
     std::vector<std::int32_t> numbers = lengths_;
     numbers.insert(numbers.end(), packing.tables.begin(), packing.tables.end());
-    lengths_on_gpu_ = gpu::upload(numbers, workspace);
+    lengths_on_gpu_ = workspace.upload(numbers);
     tables = lengths_on_gpu_ + pieces();
   }
   maps_ = packing.maps(tables);

@@ -5,7 +5,7 @@
 // is already in it, and is not copied.
 #pragma once
 
-#include "engine/dropout.h"
+#include "base/dropout.h"
 #include "engine/recurrent.h"
 #include "gpu/rows.h"
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/text.h"
+#include "base/text.h"
 #include "engine/workspace.h"
 
 namespace unspool {

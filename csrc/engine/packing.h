@@ -4,8 +4,8 @@
 
 #include <vector>
 
+#include "base/row_map.h"
 #include "engine/recurrent.h"
-#include "engine/row_map.h"
 
 namespace unspool {
 

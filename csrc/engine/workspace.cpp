@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "engine/text.h"
+#include "base/text.h"
 #include "gpu/device.h"
 
 namespace unspool {
@@ -47,6 +47,12 @@ std::shared_ptr<void> Workspace::keep(Index bytes) const {
     throw InvalidArgument("the allocator returned memory that is not aligned to 16 bytes");
   }
   return memory;
+}
+
+const std::int32_t* Workspace::upload(const std::vector<std::int32_t>& values) {
+  auto* copy = take<std::int32_t>(static_cast<Index>(values.size()));
+  gpu::upload(copy, values, stream());
+  return copy;
 }
 
 Tensor Workspace::clone(const ConstTensor& source) {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "engine/views.h"
+#include "base/views.h"
 #include "unspool/context.h"
 
 namespace unspool {
@@ -35,6 +35,9 @@ class Workspace {
   Tensor tensor(DType dtype, Dims shape) {
     return {take(count(shape) * width_of(dtype)), dtype, device_, shape};
   }
+
+  /// A copy on the GPU, made without waiting for the stream.
+  const std::int32_t* upload(const std::vector<std::int32_t>& values);
 
   /// A row-major copy.
   Tensor clone(const ConstTensor& source);

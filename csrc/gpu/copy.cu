@@ -101,17 +101,15 @@ void copy_corner(const Tensor& target, const void* source, Index rows, Index col
   });
 }
 
-std::int32_t* upload(const std::vector<std::int32_t>& values, Workspace& workspace) {
+void upload(std::int32_t* target, const std::vector<std::int32_t>& values, Stream stream) {
   const auto total = static_cast<Index>(values.size());
-  auto* target = workspace.take<std::int32_t>(total);
   for (Index first = 0; first < total; first += upload_capacity) {
     const auto size = static_cast<unsigned>(std::min<Index>(upload_capacity, total - first));
     Upload part{target + first, {}};
     std::copy_n(values.begin() + first, size, part.values);
-    upload_kernel<<<1, size, 0, workspace.stream().handle()>>>(part);
+    upload_kernel<<<1, size, 0, stream.handle()>>>(part);
     check_launch("an upload");
   }
-  return target;
 }
 
 void copy_segments(const std::vector<Segment>& segments, Stream stream) {

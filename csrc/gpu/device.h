@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/text.h"
-#include "engine/views.h"
+#include "base/text.h"
+#include "base/views.h"
 #include "unspool/context.h"
 
 namespace unspool::gpu {
@@ -37,6 +37,10 @@ std::shared_ptr<void> allocate(Index bytes, Stream stream);
 
 /// Views have four axes. A source left out stands for zeros.
 void assign(const Tensor& target, const ConstTensor& source, Stream stream);
+
+/// Puts numbers on the GPU as the arguments of a kernel. Unlike a copy from pageable memory, that
+/// cannot block, needs the host's values no longer than the call, and can be captured in a graph.
+void upload(std::int32_t* target, const std::vector<std::int32_t>& values, Stream stream);
 
 void synchronize(Stream stream);
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "engine/views.h"
+#include "base/views.h"
 #include "unspool/context.h"
 
 namespace unspool::gpu {

@@ -16,6 +16,9 @@ DeviceGuard::~DeviceGuard() = default;
 
 std::shared_ptr<void> allocate(Index, Stream) { throw Unsupported(*unavailable()); }
 void assign(const Tensor&, const ConstTensor&, Stream) { throw Unsupported(*unavailable()); }
+void upload(std::int32_t*, const std::vector<std::int32_t>&, Stream) {
+  throw Unsupported(*unavailable());
+}
 void synchronize(Stream) { throw Unsupported(*unavailable()); }
 std::unique_ptr<Stopwatch> Stopwatch::start(Stream) { throw Unsupported(*unavailable()); }
 bool is_capturing(Stream) { throw Unsupported(*unavailable()); }

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "engine/dropout.h"
-#include "engine/row_map.h"
+#include "base/dropout.h"
+#include "base/row_map.h"
 
 namespace unspool::gpu {
 

@@ -14,6 +14,19 @@ unspool_test(test_sweep_plan unspool_settings
   "${PROJECT_SOURCE_DIR}/csrc/cuda/sweep_cost.cpp" "${PROJECT_SOURCE_DIR}/csrc/cuda/sweep_plan.cpp")
 unspool_test(test_tuner unspool_settings "${PROJECT_SOURCE_DIR}/csrc/core/tuner.cpp")
 
+function(unspool_layers_test name root)
+  add_test(NAME ${name}
+    COMMAND "${CMAKE_COMMAND}" "-DROOT=${root}" -P "${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake")
+endfunction()
+
+set(planted "${CMAKE_CURRENT_BINARY_DIR}/planted")
+file(WRITE "${planted}/cuda/sideways.cu" "#include \"cudnn/engine.h\"\n")
+file(WRITE "${planted}/gpu/upward.h" "#include \"engine/workspace.h\"\n")
+unspool_layers_test(layers "${PROJECT_SOURCE_DIR}/csrc")
+unspool_layers_test(layers_refuse_planted_includes "${planted}")
+set_tests_properties(layers_refuse_planted_includes PROPERTIES
+  PASS_REGULAR_EXPRESSION "sideways.cu may not use cudnn.*upward.h may not use engine")
+
 if(UNSPOOL_WITH_CUDA)
   add_executable(time_plans time_plans.cpp)
   target_link_libraries(time_plans PRIVATE unspool_parts CUDA::cudart_static)

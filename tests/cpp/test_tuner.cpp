@@ -1,8 +1,8 @@
 // The tuner against a made-up clock, and the cache that holds its results.
 #include <set>
 
+#include "base/cache.h"
 #include "core/tuner.h"
-#include "engine/cache.h"
 #include "expect.h"
 
 using namespace unspool;

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "engine/anywhere.h"
+#include "base/anywhere.h"
 #include "unspool/context.h"
 
 namespace unspool {

@@ -2,8 +2,8 @@
 // alike.
 #pragma once
 
-#include "engine/anywhere.h"
-#include "engine/views.h"
+#include "base/anywhere.h"
+#include "base/views.h"
 
 namespace unspool {
 
