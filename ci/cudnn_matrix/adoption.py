@@ -1,5 +1,6 @@
 """`init`: the files with which another CMake project takes up the tool."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from cudnn_matrix.build.conan import recipe_in
 from cudnn_matrix.build.wheel import Packaging
 from cudnn_matrix.config import CONFIG, Project
 from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.files import write_together
 from cudnn_matrix.sdk.lock import LOCK, lock_text, read_pins
 from cudnn_matrix.sdk.provider import Provider
 
@@ -42,10 +44,7 @@ def adopt(root: Path) -> Iterator[str]:
 
 
 def _create(root: Path, name: Path, content: bytes) -> str:
-    (root / name).parent.mkdir(exist_ok=True)
-    try:
-        with (root / name).open("xb") as file:
-            file.write(content)
-    except FileExistsError:
+    if os.path.lexists(root / name):
         return f"Kept {name}, which exists."
+    write_together({root / name: content})
     return f"Wrote {name}."

@@ -1,7 +1,6 @@
 """The command line: Invoke's, with this tool's exit statuses and stricter parsing."""
 
 import io
-import signal
 import sys
 import traceback
 from itertools import pairwise
@@ -10,8 +9,8 @@ from invoke.exceptions import Exit, ParseError
 from invoke.program import Program
 
 from cudnn_matrix.errors import CannotRunError, MatrixError, did_you_mean
+from cudnn_matrix.process import interruptible
 from cudnn_matrix.tasks import collection
-from cudnn_matrix.watch import stopping
 
 
 def mend(program: Program) -> None:
@@ -36,10 +35,9 @@ def mend(program: Program) -> None:
     def execute_with_status() -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, _interrupt)
         try:
-            execute()
+            with interruptible():
+                execute()
         except Exit:
             raise
         except MatrixError as error:
@@ -54,11 +52,6 @@ def mend(program: Program) -> None:
 
     program.parse_tasks = parse_strictly  # type: ignore[method-assign]
     program.execute = execute_with_status  # type: ignore[method-assign]
-
-
-def _interrupt(*_: object) -> None:
-    stopping.set()
-    raise KeyboardInterrupt
 
 
 def _flag_folders(words: list[str]) -> list[str]:

@@ -57,6 +57,7 @@ class WorkloadTable(Table, frozen=True):
 
 class ReleaseTable(Table, frozen=True):
     require_gpu: bool = False
+    static_cudnn: bool = False
     test_arguments: tuple[str, ...] = ()
     test_variables: dict[str, str] = msgspec.field(default_factory=dict)
     probe: Arguments | None = None

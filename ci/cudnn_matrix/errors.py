@@ -22,6 +22,10 @@ class CannotRunError(MatrixError):
     status = 2
 
 
+class MachineError(CannotRunError):
+    """No space, or a signal from outside: whatever ran next would fare no better."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no known word is close."""
     close = get_close_matches(word, list(known), n=1)

@@ -12,6 +12,7 @@ import nox
 from cudnn_matrix.config import Project, SessionTable
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import CannotRunError, MatrixError
+from cudnn_matrix.process import interruptible
 from cudnn_matrix.release.jobs import Request, run_declared, run_hygiene, run_lane
 
 
@@ -54,7 +55,7 @@ def _add(name: str, help_text: str, job: Callable[[Request], None], default: boo
     def run(session: nox.Session) -> None:
         # Nox has moved to the project's root, but a folder is named from where the user stands.
         try:
-            with chdir(session.invoked_from):
+            with chdir(session.invoked_from), interruptible():
                 job(_request(session))
         except (MatrixError, OSError, argparse.ArgumentError) as error:
             session.error(str(error))

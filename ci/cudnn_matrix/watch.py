@@ -1,29 +1,36 @@
-"""Runs a command under watch: which cuDNN files it maps, and that none of it outlives its time.
+"""Runs the project's commands: none outlives its time, and `watch` tells which cuDNN one mapped.
 
 The dynamic loader logs what each process opens, so even the briefest child is seen. A child that
-drops the loader's variables is seen in /proc instead.
+drops the loader's variables is looked up twice a second instead.
 """
 
+import marshal
+import math
 import os
 import re
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from select import select
 
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.process import Command, Env
+import psutil
 
-# Set on an interrupt, which only the main thread receives.
-stopping = threading.Event()
+from cudnn_matrix.errors import CannotRunError, MachineError
+from cudnn_matrix.files import require_space, tail
+from cudnn_matrix.process import Command, Env, stopping
 
+_SUPERVISOR = (sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")))
 _POLL_SECONDS = 0.5
+# A program does not bring these on itself, as it does a crash.
+_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGXFSZ)
 # auditwheel adds a hash to the name of a bundled copy.
 _CUDNN_FILE = re.compile(
     r"libcudnn(_(ops|adv|cnn|graph|engines|heuristic|ext)\w*)?(-[0-9a-f]+)?\.so(\.\d+)*"
@@ -35,7 +42,11 @@ class Ending:
     # None if it was killed at the time-out.
     status: int | None
     seconds: float
-    mapped: frozenset[Path]
+    # The files of cuDNN that it mapped, and whether it asked for one at run time.
+    mapped: frozenset[Path] = frozenset()
+    dlopened: bool = False
+    # Its programs and their other libraries.
+    binaries: frozenset[Path] = frozenset()
 
     def __str__(self) -> str:
         if self.status is None:
@@ -45,92 +56,88 @@ class Ending:
         return f"exited with {self.status}"
 
 
-def watch(command: Command, env: Env, cwd: Path, timeout: float, log: Path | None) -> Ending:
-    """Runs with `env` added to ours. All output goes to `log`, or without one to our own."""
+def supervise(
+    command: Command,
+    env: Env,
+    cwd: Path,
+    log: Path | None,
+    timeout: float = math.inf,
+    poll: Callable[[int], None] = lambda supervisor: None,
+) -> Ending:
+    """Runs with `env` added to ours. All output is appended to `log`, or without one is our own.
+
+    An ending that is the machine's doing is raised, so that no caller blames the project for it.
+    """
     if stopping.is_set():
         raise KeyboardInterrupt
     sys.stdout.flush()
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        try:
-            start = time.perf_counter()
-            child = subprocess.Popen(
-                command,
-                env={**os.environ, **env, "LD_DEBUG": "files", "LD_DEBUG_OUTPUT": f"{folder}/ld"},
-                cwd=cwd,
-                stdin=subprocess.DEVNULL if log else None,
-                stdout=stack.enter_context(log.open("wb")) if log else None,
-                stderr=subprocess.STDOUT if log else None,
-            )
-        except OSError as error:
-            raise CannotRunError(f"cannot run {command[0]}: {error.strerror}") from error
-        guard = _Guard(child, f"LD_DEBUG_OUTPUT={folder}/ld".encode(), start + timeout)
-        guard.start()
-        try:
-            status = child.wait()
-            seconds = time.perf_counter() - start
-        finally:
-            guard.ended.set()
-            guard.join()
-        if stopping.is_set():
-            raise KeyboardInterrupt
-        opened = [
-            os.fsdecode(name)
-            for each in folder.iterdir()
-            for name in re.findall(rb"calling init: (.*libcudnn.*)", each.read_bytes())
-        ]
-    files = (cwd / name for name in {*opened, *guard.mapped})
-    mapped = frozenset(each.resolve() for each in files if _CUDNN_FILE.fullmatch(each.name))
-    return Ending(None, timeout, mapped) if guard.late else Ending(status, seconds, mapped)
-
-
-class _Guard(threading.Thread):
-    def __init__(self, child: subprocess.Popen[bytes], mark: bytes, deadline: float) -> None:
-        super().__init__()
-        self._child, self._mark, self._deadline = child, mark, deadline
-        self.ended = threading.Event()
-        self.late = False
-        self.mapped: set[str] = set()
-
-    def run(self) -> None:
-        while not (self.ended.wait(_POLL_SECONDS) or stopping.is_set()):
-            if time.perf_counter() > self._deadline:
-                self.late = True
+    deadline = time.monotonic() + timeout
+    ours, theirs = socket.socketpair()
+    with ours, theirs, ExitStack() as stack:
+        supervisor = subprocess.Popen(
+            [*_SUPERVISOR, str(theirs.fileno())],
+            pass_fds=[theirs.fileno()],
+            cwd=cwd,
+            stdin=subprocess.DEVNULL if log else None,
+            stdout=stack.enter_context(log.open("ab")) if log else None,
+            stderr=subprocess.STDOUT if log else None,
+        )
+        theirs.close()
+        stack.callback(supervisor.wait)
+        stack.callback(ours.close)
+        request = list(map(str, command)), {**os.environ, **env}, list(map(str, sys.path))
+        ours.sendall(marshal.dumps(request))
+        while not (ended := select([ours], [], [], _POLL_SECONDS)[0]):
+            if stopping.is_set() or time.monotonic() > deadline:
                 break
-            for pid, marked in self._family().items():
-                if not marked:
-                    found = re.findall(rb" (/.*libcudnn.*)", _proc(pid, "maps"))
-                    self.mapped.update(map(os.fsdecode, found))
-        # All are stopped before any is killed, so that none forks or is orphaned unseen.
-        stopped: set[int] = set()
-        while fresh := self._family().keys() - stopped:
-            _send(fresh, signal.SIGSTOP)
-            stopped |= fresh
-        _send(stopped, signal.SIGKILL)
-
-    def _family(self) -> dict[int, bool]:
-        """The child, whatever inherited its environment, and all their descendants."""
-        children = defaultdict(list)
-        marked = set()
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            if fields := _proc(pid, "stat").rpartition(b")")[2].split():
-                children[int(fields[1])].append(pid)
-            if self._mark in _proc(pid, "environ").split(b"\0"):
-                marked.add(pid)
-        family = [*marked, *([self._child.pid] if self._child.returncode is None else [])]
-        for pid in family:
-            family += children.pop(pid, [])
-        return {pid: pid in marked for pid in family}
+            poll(supervisor.pid)
+        answer = ours.recv(4096) if ended else None
+    if stopping.is_set():
+        raise KeyboardInterrupt
+    if answer == b"":
+        raise MachineError(f"the process that watched {command[0]} was killed")
+    if isinstance(outcome := marshal.loads(answer) if answer else (None, timeout), str):
+        raise CannotRunError(f"cannot run {command[0]}: {outcome}")
+    ending = Ending(*outcome)
+    if ending.status == 0:
+        require_space()
+    else:
+        require_space(cwd, *([log.parent] if log else []), failure=tail(log) if log else None)
+    if -(ending.status or 0) in _FROM_OUTSIDE:
+        cause = "somebody ended it, or it met a limit of this machine's memory or files"
+        raise MachineError(f"{command[0]} {ending}: {cause}")
+    return ending
 
 
-def _proc(pid: int, name: str) -> bytes:
-    try:
-        return Path(f"/proc/{pid}/{name}").read_bytes()
-    except OSError:
-        return b""
+def watch(command: Command, env: Env, cwd: Path, log: Path | None, timeout: float) -> Ending:
+    """Like `supervise`, and tells what the command and its children mapped."""
+    polled: set[str] = set()
+    with tempfile.TemporaryDirectory() as folder:
+        logging = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": f"{folder}/ld"}
+
+        def poll(supervisor: int) -> None:
+            polled.update(_unlogged_cudnn(supervisor, logging["LD_DEBUG_OUTPUT"]))
+
+        ending = supervise(command, {**env, **logging}, cwd, log, timeout, poll)
+        text = "\n".join(os.fsdecode(each.read_bytes()) for each in Path(folder).iterdir())
+    files = {cwd / name for name in {*re.findall(r"calling init: (.*)", text), *polled}}
+    cudnn = {each for each in files if _CUDNN_FILE.fullmatch(each.name)}
+    programs = {
+        cwd / (name if "/" in name else shutil.which(name, path=env.get("PATH")) or name)
+        for name in set(re.findall(r"initialize program: (.+)", text))
+    }
+    return replace(
+        ending,
+        mapped=frozenset(each.resolve() for each in cudnn),
+        dlopened=bool(polled or re.search(r"opening file=.*libcudnn", text)),
+        binaries=frozenset(files - cudnn | programs),
+    )
 
 
-def _send(pids: set[int], number: int) -> None:
-    for pid in pids:
-        with suppress(OSError):
-            os.kill(pid, number)
+def _unlogged_cudnn(supervisor: int, loader_log: str) -> Iterator[str]:
+    with suppress(psutil.Error):
+        for process in psutil.Process(supervisor).children(recursive=True):
+            with suppress(psutil.Error):
+                if process.environ().get("LD_DEBUG_OUTPUT") != loader_log:
+                    paths = (each.path for each in process.memory_maps())
+                    yield from (each for each in paths if _CUDNN_FILE.fullmatch(Path(each).name))

@@ -57,6 +57,23 @@ def test_other_kinds_of_bad(invoke, stored, options, source):
     assert stored("bisect")["bisection"]["suspects"] == ["9.3.0"]
 
 
+def test_a_recorded_failure_is_bad_whatever_the_exit_status(invoke, stored):
+    source = """
+        failure = "<failure/>" * (minor > 1)
+        report = f"<testsuite><testcase name='t'>{failure}</testcase></testsuite>"
+        open(os.environ["CUDNN_MATRIX_OUTPUT"] + "/a.xml", "w").write(report)
+    """
+    invoke("bisect", "--good", "9.1", "--bad", "9.2", *program(source))
+    assert tried(stored("bisect")) == [("9.1.0", "good"), ("9.2.0", "bad")]
+
+
+def test_a_release_that_the_command_did_without_is_not_good(invoke, stored):
+    script = '[ "$CUDNN_MATRIX_CUDNN_VERSION" = 9.2.0 ] || exec "$@"'
+    command = ["sh", "-c", script, "sh", *program("sys.exit(minor > 1)")[1:]]
+    invoke("bisect", "--good", "9.1", "--bad", "9.3", "--", *command, status=3)
+    assert tried(stored("bisect"))[2] == ("9.2.0", "stepped over")
+
+
 def test_every_boundary_is_found_in_few_steps():
     for first_bad in range(1, 33):
         asked = []

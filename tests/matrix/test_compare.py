@@ -48,12 +48,61 @@ def test_noise_that_outlasts_the_budget_is_inconclusive(invoke, sides):
     invoke("compare", *sides[:2] * 2, *RATE, "--budget", "0.001", *program(source), status=3)
 
 
-def test_arguments_arrive_as_typed_and_no_cudnn_is_labelled(invoke, sides, scratch):
+def test_arguments_arrive_as_typed(invoke, sides, scratch):
     words = ["a b", "", "--help", "--", "$HOME", "'", "{output}", "--cudnn", "é", "\udce9"]
     source = "import json, sys; json.dump(sys.argv[1:], open('seen', 'w')); print('1 samples/s')"
-    done = invoke("compare", *sides, *RATE, "--", sys.executable, "-c", source, *words)
+    invoke("compare", *sides, *RATE, "--", sys.executable, "-c", source, *words, status=3)
     assert json.loads((scratch / "seen").read_text()) == words
-    assert done.stdout.count("mapped no cuDNN") == 2
+
+
+TIMEIT = r"best of \d+: (?P<value>\S+) (?P<unit>\w+) per loop"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "old", "new", "status", "said"),
+    [
+        (TIMEIT, "693 usec", "2.12 msec", 1, "slower: 3.06"),
+        (TIMEIT, "2.12 msec", "693 usec", 0, "faster"),
+        (r"best of \d+: (\S+)", "693 usec", "2.12 msec", 1, "slower: 3.06"),
+        (r"best of \d+: (\S+)", "3 ksamples/s", "1000 samples/s", 1, "slower: 3.00"),
+        (r"best of \d+: (\S+)", "1.5 it/s", "2 s/it", 2, "in 'it/s' and in 's/it'"),
+        (TIMEIT, "693 usec", "2 cycles", 2, "in 'usec' and in 'cycles'"),
+    ],
+)
+def test_figures_are_compared_in_one_unit(invoke, sides, pattern, old, new, status, said):
+    source = f"print('500 loops, best of 5:', {old!r} if minor == 1 else {new!r}, 'per loop')"
+    done = invoke("compare", *sides, "--pattern", pattern, *program(source), status=status)
+    assert said in done.stdout
+
+
+def test_a_stored_figure_keeps_its_unit_and_its_direction(invoke, sides):
+    pattern = ["--pattern", r"a (\S+)"]
+    invoke("compare", *sides, *pattern, "--output", "kept", *program("print('a 900 us')"))
+    again = ["compare", *sides[2:], *pattern, "--baseline", "kept"]
+    assert "slower: 3.00" in invoke(*again, *program("print('a 2.7 ms')"), status=1).stdout
+    done = invoke(*again, "--higher-is-better", *program("print('a 2.7 ms')"), status=2)
+    assert "higher cannot be better" in done.stdout
+    invoke("compare", *sides, *pattern, "--output", "kept", *program("print('a 900')"))
+    done = invoke(*again, "--higher-is-better", *program("print('a 900')"), status=2)
+    assert "better higher on one side" in done.stdout
+    done = invoke(*again, *program("print('a 2.7 ms')"), status=2)
+    assert "in no unit and in 'ms'" in done.stdout
+
+
+@pytest.mark.parametrize("options", [[], ["--preload"]])
+def test_releases_that_were_not_opened_are_not_compared(invoke, sides, options):
+    command = [*RATE, *options, "--", "echo", "1 samples/s"]
+    assert "--static-cudnn" in invoke("compare", *sides, *command, status=3).stdout
+    assert "linked statically" in invoke("compare", *sides, "--static-cudnn", *command).stdout
+    invoke("compare", *sides[:2] * 2, *command)
+
+
+def test_both_sides_must_open_their_release(invoke, sides):
+    source = """import ctypes, os
+if os.environ["CUDNN_MATRIX_CUDNN_VERSION"] == "9.2.0": ctypes.CDLL("libcudnn.so.9")
+print("1 samples/s")"""
+    done = invoke("compare", *sides, *RATE, "--", sys.executable, "-S", "-c", source, status=3)
+    assert "the baseline mapped no cuDNN" in done.stdout
 
 
 @pytest.mark.parametrize("wrapper", [[], ["env", "-i"]], ids=["brief", "without our variables"])

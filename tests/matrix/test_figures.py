@@ -7,6 +7,7 @@ import pytest
 
 from cudnn_matrix.config import WorkloadTable
 from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.release import units
 from cudnn_matrix.release.figures import read_figures
 from cudnn_matrix.release.results import Operation
 from cudnn_matrix.release.traces import blame, read_operations
@@ -36,7 +37,7 @@ def test_repetitions_within_a_process_are_one_sample(scratch):
     [
         ({"benchmarks": [{"name": "a", "stats": {"median": float("nan")}}]}, "'a' is nan"),
         ({"benchmarks": [{"name": "a", "real_time": 0}]}, "must be positive"),
-        ({"benchmarks": [{"name": "a", "real_time": 1, "time_unit": "h"}]}, "known unit"),
+        ({"benchmarks": [{"name": "a", "real_time": 1, "time_unit": "cycles"}]}, "known unit"),
         ({"benchmarks": [{"name": "a", "error_occurred": True}]}, "'a' failed"),
         ({"benchmarks": []}, "holds no benchmark"),
         ({"benchmarks": [{"name": str(n), "real_time": 1} for n in range(1001)]}, "limit of 1000"),
@@ -46,6 +47,39 @@ def test_repetitions_within_a_process_are_one_sample(scratch):
 def test_figures_that_cannot_be_judged(scratch, document, cause):
     with pytest.raises(CannotRunError, match=cause):
         figures(scratch, document)
+
+
+@pytest.mark.parametrize(
+    ("unit", "target", "scale"),
+    [
+        ("msec", "usec", 1000),
+        ("\u00b5s", "seconds", 1e-6),
+        ("min", "s", 60),
+        ("sec per loop", "ms/loop", 1000),
+        ("ksamples/s", "samples/sec", 1000),
+        ("M keys per second", "keys/s", 1e6),
+        ("images/min", "image/s", 1 / 60),
+        ("GiB/s", "MB/s", 1073.741824),
+        ("TFLOPS", "GFLOP/s", 1000),
+        ("kHz", "Hz", 1000),
+        ("k", "", 1000),
+        ("furlongs", "furlongs", 1),
+        ("s/it", "it/s", None),
+        ("MB/s", "Mb/s", None),
+        ("tokens/s", "samples/s", None),
+        ("ms/step", "ms/epoch", None),
+        ("ms", "", None),
+    ],
+)
+def test_units(unit, target, scale):
+    assert units.factor(unit, target) == (scale and pytest.approx(scale))
+
+
+@pytest.mark.parametrize("pattern", [r"took (?P<value>\S+) (?P<unit>\w+)", r"took (\S+)"])
+def test_one_process_may_change_its_unit(pattern):
+    output = "took 900 us\ntook 2 ms\ntook 1 s\n"
+    (series,) = read_figures(WorkloadTable(("true",), pattern), [], output, 1.0).values()
+    assert (series.unit, series.values) == ("us", [pytest.approx(2000)])
 
 
 def span(name, cat, ts, dur, **args):

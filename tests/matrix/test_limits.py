@@ -1,11 +1,14 @@
 """Input that is too large is reported as skipped, and odd input is not searched twice over."""
 
+import subprocess
+
 import fakes
 import pytest
 from trees import GLOG, PUBLIC, findings, headers, reported
 
 from cudnn_matrix.checks import standalone
 from cudnn_matrix.checks.includes import MAX_FILE_MIB
+from cudnn_matrix.files import MAX_DEPTH
 
 BOMB = "#define M0 1\n" + "".join(f"#define M{n + 1} (M{n} + M{n})\n" for n in range(35))
 
@@ -26,6 +29,24 @@ def test_a_huge_file(scratch, scan):
     (found,) = findings(scratch, files)
     assert (found.level, found.message) == ("note", "skipped: it is larger than 8 MiB")
     assert scan(files, 0) == ["skipped"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+def test_a_header_in_utf_16(scratch, scan, encoding):
+    files = {"a.h": GLOG.encode(encoding)}
+    (found,) = findings(scratch, files)
+    assert (found.path, found.rule, "UTF-16" in found.message) == ("a.h", "skipped", True)
+    assert scan(files, 0) == ["skipped"]
+
+
+def test_folders_that_nest_without_end(scratch, scan):
+    subprocess.run(["mkdir", "-p", "d/" * 1200], check=True)
+    try:
+        (found,) = findings(scratch, {})
+        assert (found.path, found.rule) == ("/".join("d" * MAX_DEPTH), "skipped")
+        assert scan({}, 0) == ["skipped"]
+    finally:
+        subprocess.run(["rm", "-r", "d"], check=True)
 
 
 @pytest.mark.parametrize("condition", ["M35", "(" * 500 + "1 - 1" + ")" * 500, "!" * 900 + "0"])

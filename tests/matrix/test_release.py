@@ -68,6 +68,7 @@ def test_planted():
     wrong = [each["step"]["name"] for each in results["grid"] if each["step"]["status"] != "passed"]
     assert wrong == [f"../9.{b}.0 under ../9.{r}.0" for b, r in ((1, 0), (3, 0), (3, 1))]
     assert [rate["failures"] for rate in results["flakes"][0]["rates"]] == [0, 2]
+    assert statuses(results)["9.1.0", "trials"] == "inconclusive", "they opened no cuDNN"
     (comparison,) = results["comparisons"]
     assert (comparison["baseline"], comparison["ratios"][0]["verdict"]) == ("../9.1.0", "slower")
 

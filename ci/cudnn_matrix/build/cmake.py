@@ -12,12 +12,14 @@ from cudnn_matrix.build.environment import Environment
 from cudnn_matrix.config import Project
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import CannotRunError, ProjectError
-from cudnn_matrix.process import Command, Env, attempt, logged, prepended, tools_folder
+from cudnn_matrix.files import source_files
+from cudnn_matrix.process import Command, Env, prepended, tools_folder
 from cudnn_matrix.sdk.cudnn import Cudnn
 from cudnn_matrix.sdk.provider import Sdk, machine_ccache
 from cudnn_matrix.sdk.store import Store
 from cudnn_matrix.sdk.toolchain import host_compiler
 from cudnn_matrix.stamp import Stamp
+from cudnn_matrix.watch import supervise
 
 _FIND_MODULE = Path(__file__).parents[1] / "data" / "FindCUDNN.cmake"
 # CMake reads these only when it first configures a folder.
@@ -35,12 +37,8 @@ class Build:
     log: Path | None
 
     def run(self, command: Command, extra: Env | None = None) -> None:
-        env = {**self.variables, **(extra or {})}
-        if self.log:
-            if logged(command, self.log, cwd=self.root, env=env):
-                raise ProjectError("the build failed")
-        elif attempt(command, cwd=self.root, env=env, capture=False).returncode:
-            raise ProjectError("the build failed; the cause is above")
+        if supervise(command, {**self.variables, **(extra or {})}, self.root, self.log).status:
+            raise ProjectError("the build failed" + ("" if self.log else "; the cause is above"))
 
     def compile(self) -> None:
         say("compiling")
@@ -131,10 +129,4 @@ def _link(cudnn: Cudnn, links: Path) -> None:
 
 def _has_find_module(root: Path) -> bool:
     """Ours must not hide one of the project's, whose results may have other names."""
-    for _, folders, files in os.walk(root):
-        if {"CACHEDIR.TAG", "CMakeCache.txt", "pyvenv.cfg"} & set(files):
-            folders.clear()
-        elif _FIND_MODULE.name in files:
-            return True
-        folders[:] = [each for each in folders if not each.startswith(".")]
-    return False
+    return any(each.name == _FIND_MODULE.name for each in source_files(root))

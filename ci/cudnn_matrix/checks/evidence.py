@@ -15,6 +15,9 @@ from cudnn_matrix.sdk.model import dotted
 # How a test records evidence where it cannot set a property, as under CTest.
 _PRINTED = re.compile(r"^(cudnn_(?:loaded|library|executed))=(.+?)\s*$", re.M)
 _NOT_RUN = ("notrun", "disabled")
+_SUITES = ("testsuite", "testsuites")
+# A runner that tries a test again records the earlier attempts under the last four.
+_FAILURES = ("failure", "error", "flakyFailure", "flakyError", "rerunFailure", "rerunError")
 
 
 class Evidence(IntEnum):
@@ -86,18 +89,31 @@ def failures_by_test(junit: Path) -> dict[str, bool]:
 def _cases(junit: Path) -> list[ElementTree.Element]:
     try:
         root = ElementTree.parse(junit).getroot()
-    except (OSError, ElementTree.ParseError) as error:
+    except (OSError, ValueError, LookupError, ElementTree.ParseError) as error:
         raise CannotRunError(f"cannot read {junit.name} as JUnit XML: {error}") from error
-    if root.tag not in ("testsuite", "testsuites"):
+    if root.tag not in _SUITES:
         raise CannotRunError(f"{junit.name} is not JUnit XML: it begins with <{root.tag}>")
-    return list(root.iter("testcase"))
+    # GoogleTest also writes a report when it only lists its tests, as it does for CTest.
+    cases = [c for c in root.iter("testcase") if "line" not in c.attrib or "classname" in c.attrib]
+    for suite in root.iter():
+        if suite.tag in _SUITES and _fails_outside_its_cases(suite):
+            cases.append(ElementTree.Element("testcase", name=suite.get("name") or junit.name))
+            ElementTree.SubElement(cases[-1], "error")
+    return cases
+
+
+def _fails_outside_its_cases(suite: ElementTree.Element) -> bool:
+    """As when its set-up fails."""
+    counted = any(suite.get(name, "").strip("0") for name in ("failures", "errors"))
+    explained = any(each.tag in _FAILURES for each in suite.iter())
+    return any(each.tag in _FAILURES for each in suite) or (counted and not explained)
 
 
 def _failed(case: ElementTree.Element) -> bool:
     if case.get("status") == "notrun" and (skip := case.find("skipped")) is not None:
         # CTest reports as skipped a test whose program is missing, too.
         return not skip.get("message", "SKIP_").startswith("SKIP_")
-    return case.find("failure") is not None or case.find("error") is not None
+    return any(each.tag in _FAILURES for each in case)
 
 
 def _skip_reason(case: ElementTree.Element, skip: ElementTree.Element) -> str:

@@ -17,6 +17,7 @@ from cudnn_matrix.checks.settings import HygieneTable
 from cudnn_matrix.checks.since import added, lay_out_past
 from cudnn_matrix.config import CONFIG, Project
 from cudnn_matrix.errors import CannotRunError, ProjectError
+from cudnn_matrix.files import all_files
 from cudnn_matrix.sdk.toolchain import host_compiler
 from cudnn_matrix.stamp import Stamp
 
@@ -67,7 +68,7 @@ def check_built(project: Project, built: Path) -> Hygiene:
     """The rule `leaked-dependency`, on a wheel, a shared library or CMake's build folder."""
     rules = project.matrix.hygiene
     # FetchContent builds other people's libraries in _deps.
-    own = (each for each in built.rglob("*.so*") if "_deps" not in each.relative_to(built).parts)
+    own = (each for each in all_files(built) if "_deps" not in each.relative_to(built).parts)
     binaries = binaries_among(own, built) if built.is_dir() else binaries_in(built)
     result = _check_binaries(binaries, rules)
     findings = result.findings

@@ -9,25 +9,15 @@ from pathlib import Path
 
 from cudnn_matrix.checks.findings import Finding, shown, skipped
 from cudnn_matrix.checks.source import CODE_SUFFIXES, Include, Source
+from cudnn_matrix.files import source_files
 
 MAX_FILE_MIB = 8
 CUDA_HEADER = re.compile(r"(cuda|cudnn|cublas|nvrtc)\w*\.h|(driver|vector|library)_types\.h")
 
-# Files that mark a folder as made by a tool.
-_GENERATED = frozenset({"CACHEDIR.TAG", "CMakeCache.txt", "pyvenv.cfg"})
 _STANDARD_HEADER = re.compile(
     r"[a-z_]+|(sys/\w+|assert|complex|ctype|dirent|dlfcn|errno|fcntl|fenv|float|inttypes|limits"
     r"|locale|malloc|math|memory|pthread|setjmp|signal|std[a-z]+|strings?|time|unistd|wchar)\.h"
 )
-
-
-def source_files(root: Path) -> Iterator[Path]:
-    """The files under `root`, outside hidden folders, builds and virtual environments."""
-    for folder, subfolders, names in os.walk(root):
-        generated = Path(folder) != root and not _GENERATED.isdisjoint(names)
-        subfolders[:] = [] if generated else sorted(n for n in subfolders if not n.startswith("."))
-        if not generated:
-            yield from filter(os.path.isfile, (Path(folder, name) for name in sorted(names)))
 
 
 def read_text(path: Path) -> str:
@@ -53,8 +43,8 @@ class Tree:
         self, root: Path, include_dirs: Sequence[Path] = (), files: Sequence[Path] = ()
     ) -> None:
         self.root = root
-        self.files = list(files or source_files(root))
         self.skipped: list[Finding] = []
+        self.files = list(files or source_files(root, self._skip))
         self.sources: dict[Path, Source] = {}
         self.includes: dict[Source, list[tuple[Include, Source | None]]] = {}
         self.includers: dict[Source, list[tuple[Source, Include]]] = defaultdict(list)
@@ -77,12 +67,14 @@ class Tree:
     def read(self, path: Path) -> str:
         """A file's text, or none if it is reported as skipped."""
         try:
-            if path.stat().st_size <= MAX_FILE_MIB << 20:
-                return read_text(path)
-            reason = f"it is larger than {MAX_FILE_MIB} MiB"
+            if path.stat().st_size > MAX_FILE_MIB << 20:
+                self._skip(path, f"it is larger than {MAX_FILE_MIB} MiB")
+            elif "\0" in (text := read_text(path))[:16]:
+                self._skip(path, "it is not UTF-8 text, but UTF-16 or binary")
+            else:
+                return text
         except OSError as error:
-            reason = str(error.strerror)
-        self.skipped.append(skipped(shown(path, self.root), reason))
+            self._skip(path, str(error.strerror))
         return ""
 
     def reaching(self, targets: Iterable[Source]) -> set[Source]:
@@ -91,6 +83,9 @@ class Tree:
 
     def reached_from(self, source: Source) -> set[Source]:
         return closure([source], lambda each: (target for _, target in self.includes[each]))
+
+    def _skip(self, path: Path, reason: str) -> None:
+        self.skipped.append(skipped(shown(path, self.root), reason))
 
     def _source(self, path: Path) -> Source:
         if path not in self.sources:

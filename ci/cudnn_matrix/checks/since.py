@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cudnn_matrix.checks.findings import Finding
-from cudnn_matrix.checks.includes import source_files
 from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.files import MAX_DEPTH, source_files
 from cudnn_matrix.process import attempt, run
 
 _GIT = ("git", "-c", "core.fsmonitor=false")
@@ -33,7 +33,7 @@ def lay_out_past(root: Path, ref: str, folder: Path) -> Past:
     for mode, blob, old, present in _changes(root, commit):
         new.add(present)
         renamed[present] = old
-        if mode.startswith(("100", "120")):
+        if mode.startswith(("100", "120")) and old.count("/") <= MAX_DEPTH:
             content = subprocess.check_output([*_GIT, "cat-file", "blob", blob], cwd=root)
             (folder / old).parent.mkdir(parents=True, exist_ok=True)
             if mode.startswith("100"):

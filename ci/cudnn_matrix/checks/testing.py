@@ -57,7 +57,7 @@ def run_tests(
         options += ["-v"] if log else []
         runner, command = "pytest", pytest_command(project, lane, [*options, *arguments])
     with tempfile.TemporaryDirectory() as outside:
-        ending = watch(command, lane.environment.variables, Path(outside), timeout, log)
+        ending = watch(command, lane.environment.variables, Path(outside), log, timeout)
     if ending.status is None:
         raise ProjectError(f"{runner} {ending}")
     if not junit.exists():

@@ -32,6 +32,7 @@ class Bench:
     build: bool = False
     isolated: bool = True
     preload: bool = False
+    static: bool = False
     _lanes: dict[str, Lane] = field(default_factory=dict)
 
     @cached_property
@@ -82,6 +83,7 @@ class Bench:
         python: Path | None,
     ) -> Subject:
         flags = {"--build": python, "--no-venv": not self.isolated, "--preload": self.preload}
+        flags["--static-cudnn"] = record.static = self.static
         options = ["--cudnn", spec, *(flag for flag, given in flags.items() if given)]
         if self.preload:
             shelf = Path(self.stack.enter_context(TemporaryDirectory()))

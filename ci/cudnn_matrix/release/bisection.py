@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Protocol
 
 from cudnn_matrix.console import say
-from cudnn_matrix.errors import CannotRunError, ProjectError
+from cudnn_matrix.errors import CannotRunError, MachineError, ProjectError
+from cudnn_matrix.files import LOG_TAIL, require_space
 from cudnn_matrix.release import statistics
 from cudnn_matrix.release.bench import Bench
 from cudnn_matrix.release.flakes import Trials, run_trials
+from cudnn_matrix.release.reports import run_with_reports
 from cudnn_matrix.release.results import (
     Bisection,
     LaneRecord,
@@ -21,7 +23,7 @@ from cudnn_matrix.release.results import (
     Verdict,
 )
 from cudnn_matrix.release.speed import Plan, compare_speed
-from cudnn_matrix.release.subject import LOG_TAIL, NoSampleError, Subject
+from cudnn_matrix.release.subject import NoSampleError, Subject
 from cudnn_matrix.sdk.model import Version, best_match, dotted
 from cudnn_matrix.sdk.provider import Provider
 
@@ -39,10 +41,12 @@ class Fails:
     command: Sequence[str]
 
     def __call__(self, subject: Subject, end: str | None) -> Probe:
-        with subject.sample(self.command, Path.cwd(), {}) as run:
-            detail, log = f"the command {run.ending}", run.output[-LOG_TAIL:]
+        run, tests = run_with_reports(subject, self.command, Path.cwd(), {}, None)
+        detail, log = f"the command {run.ending}", run.output[-LOG_TAIL:]
         if run.ending.status == CANNOT_TEST:
             raise NoSampleError(Status.SKIPPED, detail, log)
+        if failed := [name for name in tests if tests[name]]:
+            return Probe(subject.record.name, "bad", f"{failed[0]} failed, and {detail}", log)
         if run.ending.status == 0:
             return Probe(subject.record.name, "good", detail)
         return Probe(subject.record.name, "bad", detail, log)
@@ -80,7 +84,7 @@ class IsSlower:
         if self._good is None:
             self._good = subject
             return Probe(subject.record.name, "good", "the baseline")
-        comparisons = compare_speed(self.plan, self._good, [subject])
+        comparisons = compare_speed(self.plan, self._good, [subject], must_open=False)
         _raise_steps(self._good.record)
         _raise_steps(subject.record)
         self.results.comparisons += comparisons
@@ -135,13 +139,19 @@ def bisect(bench: Bench, good: str, bad: str, criterion: Criterion, results: Res
             subject = bench.subject(specs[index], names[index])
             results.lanes.append(subject.record)
             probe = criterion(subject, end)
+            # A program may do without a cuDNN that it cannot use, which does not make that good.
+            if probe.finding == "good" and results.lanes[0].mapped and not subject.record.mapped:
+                raise NoSampleError(Status.INCONCLUSIVE, "the command mapped no cuDNN")
         except NoSampleError as error:
             # If the bad end is refused, that refusal is what is sought.
             refused = error.status is Status.INCOMPATIBLE
             refusal_is_bad |= refused and end == "bad"
             is_bad = refused and refusal_is_bad
             probe = Probe(names[index], "bad" if is_bad else "stepped over", str(error), error.log)
+        except MachineError:
+            raise
         except (CannotRunError, ProjectError) as error:
+            require_space(provider.store.home, failure=str(error))
             probe = Probe(names[index], "stepped over", str(error).partition("\n")[0], str(error))
         outcome.probes.append(probe)
         say(f"cuDNN {probe.cudnn}: {probe.finding}: {probe.detail}")

@@ -14,10 +14,10 @@ import msgspec
 
 from cudnn_matrix.config import WorkloadTable, compiled
 from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.release import units
 from cudnn_matrix.release.results import MAX_BYTES, Series
 
 MAX_FIGURES = 1000
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 
 
 class _Reading(NamedTuple):
@@ -77,10 +77,24 @@ def read_figures(
         grouped[each.name].append(each)
     if len(grouped) > MAX_FIGURES:
         raise CannotRunError(f"there are {len(grouped)} figures, over the limit of {MAX_FIGURES}")
-    return {
-        name: Series(all_[0].unit, all_[0].higher_is_better, [median(r.value for r in all_)])
-        for name, all_ in grouped.items()
-    }
+    return {name: _median(all_) for name, all_ in grouped.items()}
+
+
+def in_unit_of(name: str, series: Series, model: Series) -> Series:
+    """A program picks the unit that suits each number, so one figure may come in several."""
+    scale = units.factor(series.unit, model.unit)
+    if scale is None:
+        one, other = (f"'{each.unit}'" if each.unit else "no unit" for each in (model, series))
+        raise CannotRunError(f"'{name}' came in {one} and in {other}, which cannot be compared")
+    if series.higher_is_better != model.higher_is_better:
+        raise CannotRunError(f"'{name}' is better higher on one side, and lower on the other")
+    return Series(model.unit, model.higher_is_better, [scale * each for each in series.values])
+
+
+def _median(readings: Sequence[_Reading]) -> Series:
+    first, *_ = each = [Series(r.unit, r.higher_is_better, [r.value]) for r in readings]
+    values = (in_unit_of(readings[0].name, series, first).values[0] for series in each)
+    return Series(first.unit, first.higher_is_better, [median(values)])
 
 
 def _from_json(path: Path) -> list[_Reading]:
@@ -101,20 +115,24 @@ def _benchmarks(entries: Iterable[_Benchmark]) -> Iterator[_Reading]:
         if each.stats:
             yield _Reading(each.fullname or each.name, "s", False, each.stats.median)
         elif not each.skipped and (each.run_type != "aggregate" or each.aggregate_name == "median"):
-            if each.real_time is None or each.time_unit not in _SECONDS:
+            if each.real_time is None or not (scale := units.factor(each.time_unit, "s")):
                 raise CannotRunError(f"the benchmark '{each.name}' has no time in a known unit")
-            seconds = each.real_time * _SECONDS[each.time_unit]
-            yield _Reading(each.run_name or each.name, "s", False, seconds)
+            yield _Reading(each.run_name or each.name, "s", False, each.real_time * scale)
 
 
 def _from_pattern(pattern: str, higher_is_better: bool, output: str) -> list[_Reading]:
     readings = []
     for match in compiled(pattern).finditer(output):
         groups = match.groupdict()
-        text = groups.get("value", match[1]) or ""
-        name = groups.get("name") or "figure"
+        number = "value" if "value" in groups else 1
+        name, text = groups.get("name") or "figure", match[number] or ""
+        # Without its unit, 693 usec and then 2.12 msec would look like a gain.
+        unit = (groups.get("unit", units.unit_at(output, match.end(number))) or "").strip()
+        if higher_is_better and units.is_time(unit):
+            raise CannotRunError(f"'{name}' is a time, in {unit}, so higher cannot be better")
         try:
-            readings.append(_Reading(name, groups.get("unit") or "", higher_is_better, float(text)))
+            higher = higher_is_better or units.is_rate(unit)
+            readings.append(_Reading(name, unit, higher, float(text)))
         except ValueError:
             raise CannotRunError(f"the pattern matched '{text}', which is no number") from None
     if not readings:

@@ -1,6 +1,5 @@
 """Repeats a command with recorded seeds, and tells whether lanes fail at different rates."""
 
-import os
 import secrets
 import shlex
 from collections.abc import Sequence
@@ -9,12 +8,12 @@ from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
 
-from cudnn_matrix.checks.evidence import failures_by_test
 from cudnn_matrix.console import Progress
-from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.files import LOG_TAIL
 from cudnn_matrix.release import statistics
+from cudnn_matrix.release.reports import run_with_reports
 from cudnn_matrix.release.results import Flake, LaneRecord, Rate, Status, Tally
-from cudnn_matrix.release.subject import LOG_TAIL, NoSampleError, Subject, written
+from cudnn_matrix.release.subject import NoSampleError, Subject, unopened
 
 STEP = "trials"
 # Stands for the tests when there is no JUnit XML, or when it does not account for a failure.
@@ -78,37 +77,29 @@ def run_trials(trials: Trials, subjects: Sequence[Subject], replaying: bool = Tr
 
     for record in (each.record for each in subjects):
         record.seeds = list(trials.seeds)
-        if error := stopped.get(record.name):
-            record.tallies.clear()
-            record.steps.append(error.step(STEP))
-        elif len(record.tallies) > 1 and not record.tallies[WHOLE].failing_seeds:
+        if len(record.tallies) > 1 and not record.tallies[WHOLE].failing_seeds:
             del record.tallies[WHOLE]
+        if error := stopped.get(record.name):
+            record.steps.append(error.step(STEP))
+            # Failures that were seen before still count, unless the refusal explains them.
+            seen = {} if error.status is Status.INCOMPATIBLE else record.tallies
+            record.tallies = {test: each for test, each in seen.items() if each.failing_seeds}
+
+
+def require_opened(lanes: Sequence[LaneRecord]) -> None:
+    """Rates under several cuDNNs say something of them only if each was opened."""
+    if len({(lane.cudnn, lane.folder) for lane in lanes if lane.cudnn}) > 1:
+        for lane in lanes:
+            if lane.tallies and not (lane.mapped or lane.static or unopened(STEP) in lane.steps):
+                lane.steps.append(unopened(STEP))
 
 
 def _trial(trials: Trials, subject: Subject, seed: int) -> tuple[dict[str, bool], str]:
-    extra = {
-        "CUDNN_MATRIX_SEED": str(seed),
-        "PYTEST_ADDOPTS": '--junitxml="{output}/junit.xml" ' + os.getenv("PYTEST_ADDOPTS", ""),
-        "GTEST_OUTPUT": "xml:{output}/",
-    }
-    is_fresh = written(trials.junit)
-    with subject.sample(trials.command, trials.cwd, extra) as run:
-        if subject.hangs >= MAX_HANGS and not subject.accepted:
-            detail = f"{MAX_HANGS} runs hung before any passed, so the trials were given up"
-            raise NoSampleError(Status.FAILED, detail, run.output)
-        named = [trials.junit] if trials.junit and is_fresh() else []
-        failed: dict[str, bool] = {}
-        try:
-            if trials.junit and not named and run.ending.status == 0:
-                raise CannotRunError(f"the command did not write {trials.junit}")
-            for path in named or sorted(run.folder.glob("*.xml")):
-                failed |= (found := failures_by_test(path))
-                if not found and run.ending.status == 0:
-                    raise CannotRunError("the command skipped all its tests")
-        except CannotRunError as error:
-            # A crash may well cut its own report short.
-            if run.ending.status == 0:
-                raise NoSampleError(Status.ERROR, str(error), run.output) from error
+    extra = {"CUDNN_MATRIX_SEED": str(seed)}
+    run, failed = run_with_reports(subject, trials.command, trials.cwd, extra, trials.junit)
+    if subject.hangs >= MAX_HANGS and not subject.accepted:
+        detail = f"{MAX_HANGS} runs hung before any passed, so the trials were given up"
+        raise NoSampleError(Status.FAILED, detail, run.output)
     failed[WHOLE] = run.ending.status != 0 and not any(failed.values())
     return failed, f"{run.output[-LOG_TAIL:]}\nWith seed {seed}, the command {run.ending}"
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from cudnn_matrix.build.lane import reach
 from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.files import LOG_TAIL
 from cudnn_matrix.release.results import Cell, Outcome, Status, Step
-from cudnn_matrix.release.subject import LOG_TAIL, Run, Subject, listed
+from cudnn_matrix.release.subject import Run, Subject, listed
 from cudnn_matrix.sdk.model import Version, parse_version
 from cudnn_matrix.sdk.provider import Runtime
 

@@ -10,16 +10,16 @@ from cudnn_matrix.build.environment import Environment, Environments
 from cudnn_matrix.build.lane import Lane, built_lane, testing_environment
 from cudnn_matrix.build.wheel import Packaging
 from cudnn_matrix.checks.hygiene import check_built, check_hygiene, require_clean
-from cudnn_matrix.checks.includes import source_files
 from cudnn_matrix.checks.testing import run_tests
 from cudnn_matrix.config import CPU, Project, SessionTable
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import ProjectError
-from cudnn_matrix.process import attempt
+from cudnn_matrix.files import source_files
 from cudnn_matrix.report import findings, render
 from cudnn_matrix.sdk.gpu import find_gpu
 from cudnn_matrix.sdk.model import dotted
 from cudnn_matrix.sdk.provider import Provider, Sdk
+from cudnn_matrix.watch import supervise
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _run_commands(
         say(shlex.join(words))
         program, *arguments = (each for word in words for each in expand(word))
         command = [str(where.python) if program == "python" else program, *arguments]
-        if attempt(command, env=where.variables, cwd=project.root, capture=False).returncode:
+        if supervise(command, where.variables, project.root, None).status:
             failed.append(f"`{shlex.join(words)}`")
     if failed:
         raise ProjectError(f"{' and '.join(failed)} failed")

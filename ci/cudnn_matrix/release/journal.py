@@ -3,15 +3,15 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from cudnn_matrix.files import source_files, write_together
 from cudnn_matrix.process import attempt
 from cudnn_matrix.release.results import FILE, FORMAT, LaneRecord, Status
-from cudnn_matrix.report.files import write_whole
 
 
 class Entry(msgspec.Struct):
@@ -39,7 +39,7 @@ class Journal:
         return Entry(key, fresh)
 
     def keep(self, lane: str, entry: Entry) -> None:
-        write_whole(self._folder / f"{lane}.json", msgspec.json.encode(entry))
+        write_together({self._folder / f"{lane}.json": msgspec.json.encode(entry)})
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -52,7 +52,7 @@ def file_digest(path: Path) -> str:
 
 def source_digest(root: Path, output: Path) -> str:
     """Of the names and contents of the files that git would add; without git, of all in sight."""
-    names = _known_to_git(root) or list(_in_sight(root))
+    names = _known_to_git(root) or [str(f.relative_to(root)) for f in source_files(root)]
     stored = [root / name for name in names if Path(name).name == FILE]
     outputs = [root / "build", output.resolve(), *(each.parent for each in stored)]
     digest = hashlib.sha256()
@@ -73,12 +73,3 @@ def _known_to_git(root: Path) -> Sequence[str]:
         inner = _known_to_git(root / name) if (root / name).is_dir() else []
         names += [name, *(f"{name}/{each}" for each in inner)]
     return names
-
-
-def _in_sight(root: Path) -> Iterator[str]:
-    for folder, folders, files in os.walk(root):
-        if {"CACHEDIR.TAG", "pyvenv.cfg"} & set(files):
-            folders.clear()
-            continue
-        folders[:] = [each for each in folders if each[0] != "." and each != "__pycache__"]
-        yield from (str(Path(folder, each).relative_to(root)) for each in files)

@@ -10,11 +10,12 @@ from cudnn_matrix.checks.hygiene import check_built, require_clean
 from cudnn_matrix.checks.testing import ctest_command, pytest_command, run_tests
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import MatrixError, ProjectError
+from cudnn_matrix.files import tail
 from cudnn_matrix.release import flakes
 from cudnn_matrix.release.bench import Bench
 from cudnn_matrix.release.journal import Journal, file_digest
 from cudnn_matrix.release.results import LaneRecord, Status, Step
-from cudnn_matrix.release.subject import Subject, record_of, tail
+from cudnn_matrix.release.subject import Subject, record_of, unopened
 from cudnn_matrix.report import findings
 from cudnn_matrix.sdk.provider import Runtime
 
@@ -102,9 +103,12 @@ class _Steps:
         # A loader's tests open other releases on purpose, so only our own is asked for here.
         own = frozenset(each for each in result.mapped if not subject.is_foreign(each))
         subject.note(own)
-        if own:
+        opened = bool(own) or subject.record.static
+        if opened:
             subject.record.evidence = str(result.outcomes.evidence(subject.runtime.cudnn))
-        if faults := result.faults or ([] if own else ["the tests never mapped the lane's cuDNN"]):
+        if faults := result.faults or (
+            [] if opened else ["the tests never mapped the lane's cuDNN"]
+        ):
             raise ProjectError("; ".join(faults))
         skipped = result.outcomes.skipped
         self.log.write_text("".join(f"{n} skipped: {why}\n" for why, n in skipped.most_common()))
@@ -122,7 +126,13 @@ class _Steps:
             junit = self.lane.folder / "trial.xml"
             labelled = ["--no-tests=error", "--label-regex", f"^{re.escape(marker)}$"]
             trials = flakes.Trials(ctest_command(self.lane, junit, labelled), seeds, junit=junit)
-        flakes.run_trials(trials, [self._testing()])
+        flakes.run_trials(trials, [subject := self._testing()])
+        if (
+            record.tallies
+            and subject.runtime.can_execute
+            and not (subject.openings or record.static)
+        ):
+            record.steps.append(unopened(flakes.STEP))
         tests = "1 test" if len(record.tallies) == 1 else f"{len(record.tallies)} tests"
         detail = f"{tests}, with seeds {seeds[0]} to {seeds[-1]}"
         if failing := sum(bool(each.failing_seeds) for each in record.tallies.values()):

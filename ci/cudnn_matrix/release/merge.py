@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.release.flakes import flakes_of
+from cudnn_matrix.release.flakes import flakes_of, require_opened
 from cudnn_matrix.release.results import LaneRecord, Results, Status, Step, read_results
 
 _MISSING = Step("results", Status.ERROR, "this lane is missing: no result holds it")
@@ -35,6 +35,8 @@ def merge(paths: Sequence[Path], wanted: Sequence[str]) -> Results:
     merged.lanes += [LaneRecord(name, steps=[_MISSING]) for name in wanted if name not in present]
     if merged.task != "bisect":
         merged.flakes = flakes_of(merged.lanes)
+    if merged.task == "flake":
+        require_opened(merged.lanes)
     if merged.grid and len(merged.grid) < len(present) ** 2:
         merged.notes.append("Builds were crossed only with the run times on their own machine.")
     return merged

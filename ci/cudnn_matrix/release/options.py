@@ -31,6 +31,7 @@ _HELP = {
     "preload": "Preload cuDNN, so that it wins over an RPATH or a framework's own wheel.",
     "require-gpu": "Exit 2 if there is no GPU.",
     "seed": "The first run's CUDNN_MATRIX_SEED. By default, a random one.",
+    "static-cudnn": "cuDNN is linked statically, so the command need not map it.",
     "threshold": "The per cent within which speeds are the same. By default, 10.",
     "timeout": "Seconds after which a run is killed. By default, 1800.",
     "trace-variable": "A variable that makes the command write Chrome traces to a folder.",
@@ -49,13 +50,14 @@ def command(usage: str) -> list[str]:
 
 
 def bench(
-    stack: ExitStack, build: bool, no_venv: bool, preload: bool, timeout: str | None
+    stack: ExitStack, build: bool, no_venv: bool, preload: bool, static: bool, timeout: str | None
 ) -> Bench:
     if no_venv and not build:
         raise CannotRunError("--no-venv needs --build")
     project = Project.around(Path.cwd())
     seconds = _positive("--timeout", timeout, project.matrix.test.timeout)
-    return Bench(project, stack, seconds, build, not no_venv, preload)
+    static = static or project.matrix.release.static_cudnn
+    return Bench(project, stack, seconds, build, not no_venv, preload, static)
 
 
 def output_folder(task: str, output: str | None, inputs: Sequence[str | None] = ()) -> Path:

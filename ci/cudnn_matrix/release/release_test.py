@@ -96,6 +96,9 @@ def _cross(project: Project, tested: Sequence[Tested], results: Results) -> None
     if not (probe := project.matrix.release.probe):
         results.notes.append(f"Builds were not crossed with run times: {CONFIG} has no probe.")
         return
+    if any(each.record.static for each in tested):
+        results.notes.append("Builds were not crossed with run times: cuDNN is linked statically.")
+        return
     say("opening each wheel under each cuDNN")
     with ThreadPoolExecutor(cores()) as pool:
         cells = [

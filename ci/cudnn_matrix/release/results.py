@@ -92,6 +92,8 @@ class LaneRecord(Struct):
     evidence: str = "none"
     # Each folder from which cuDNN was really mapped, with its release.
     mapped: dict[str, str] = field(default_factory=dict)
+    # The user's word that cuDNN is linked statically, so that no mapping is to be expected.
+    static: bool = False
     steps: list[Step] = field(default_factory=list)
     seeds: list[int] = field(default_factory=list)
     tallies: dict[str, Tally] = field(default_factory=dict)

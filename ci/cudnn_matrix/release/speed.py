@@ -8,7 +8,7 @@ from pathlib import Path
 from cudnn_matrix.config import WorkloadTable
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.release.figures import read_figures
+from cudnn_matrix.release.figures import in_unit_of, read_figures
 from cudnn_matrix.release.results import (
     Comparison,
     LaneRecord,
@@ -19,7 +19,7 @@ from cudnn_matrix.release.results import (
     Verdict,
 )
 from cudnn_matrix.release.rounds import Race, Side, family_of, run_rounds
-from cudnn_matrix.release.subject import NoSampleError, Subject, written
+from cudnn_matrix.release.subject import NoSampleError, Subject, unopened, written
 from cudnn_matrix.release.traces import blame, read_operations
 
 
@@ -39,9 +39,18 @@ class Plan:
 class _Runner:
     """One workload on one lane. A run that gives no sample becomes a step of that lane."""
 
-    def __init__(self, plan: Plan, workload: str, subject: Subject, failure: Status) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        workload: str,
+        subject: Subject,
+        failure: Status,
+        models: dict[str, Series],
+    ) -> None:
+        """`models` holds the first value of each figure on any side, whose unit all take."""
         self._plan, self._workload, self._subject = plan, workload, subject
-        self._failure = failure
+        self._failure, self._models = failure, models
+        self.opened = subject.record.static
         self.timing = Timing()
         # The figures of the first run, which every later one must give.
         self.names: set[str] = set()
@@ -72,6 +81,7 @@ class _Runner:
         with self._subject.sample(table.run, plan.cwd, extra) as run:
             if run.ending.status != 0:
                 raise NoSampleError(self._failure, f"the command {run.ending}", run.output)
+            self.opened |= bool(run.ending.mapped)
             try:
                 if plan.json and not is_fresh():
                     raise CannotRunError(f"the command did not write {plan.json}")
@@ -81,20 +91,36 @@ class _Runner:
                     raise CannotRunError(
                         f"the figure '{odd[0]}' is in some runs, and not in others"
                     )
+                figures = {name: self._in_common_unit(name, s) for name, s in figures.items()}
                 if traced:
                     self.timing.operations = read_operations(run.folder / "traces")
             except CannotRunError as error:
                 raise NoSampleError(Status.ERROR, str(error), run.output) from error
         return figures
 
+    def _in_common_unit(self, name: str, series: Series) -> Series:
+        model = self._models.setdefault(name, series)
+        # The first release stored no unit unless the pattern had a group for it. The unit is still
+        # the same if the pattern spells it, or if the numbers are too close for another.
+        if model.unit == "" and len(model.values) > 1:
+            spelt = series.unit in (self._plan.workloads[self._workload].pattern or "").split()
+            if spelt or 0.1 < series.values[0] / model.values[0] < 10:
+                self._models[name] = model = Series(series.unit, model.higher_is_better, [1])
+        return in_unit_of(name, series, model)
+
 
 def compare_speed(
-    plan: Plan, baseline: Subject | LaneRecord, candidates: Sequence[Subject]
+    plan: Plan,
+    baseline: Subject | LaneRecord,
+    candidates: Sequence[Subject],
+    must_open: bool = True,
 ) -> list[Comparison]:
     """The baseline may be a stored lane. With no candidate, its timings are only recorded."""
     deadline = time.monotonic() + plan.budget
     races = [
-        race for name in plan.workloads if (race := _warm_up(plan, name, baseline, candidates))
+        race
+        for name in plan.workloads
+        if (race := _warm_up(plan, name, baseline, candidates, must_open))
     ]
     threshold = plan.threshold / 100
     for race in run_rounds(races, threshold, lambda: time.monotonic() < deadline):
@@ -112,23 +138,35 @@ def compare_speed(
 
 
 def _warm_up(
-    plan: Plan, workload: str, baseline: Subject | LaneRecord, candidates: Sequence[Subject]
+    plan: Plan,
+    workload: str,
+    baseline: Subject | LaneRecord,
+    candidates: Sequence[Subject],
+    must_open: bool,
 ) -> Race | None:
     """Each side's first run fills the caches and is traced, so its figures do not count."""
     say(f"{workload}: warming up, with tracing")
     if isinstance(baseline, Subject):
-        own = _Runner(plan, workload, baseline, Status.ERROR)
-        ready, names = own.run(traced=True), own.names
-        first = Side(baseline.record.name, own.run, own.timing)
+        models: dict[str, Series] = {}
+        own = _Runner(plan, workload, baseline, Status.ERROR, models)
+        ready, names, opened = own.run(traced=True), own.names, own.opened
+        old, first = baseline.record, Side(baseline.record.name, own.run, own.timing)
     else:
-        first = Side(f"stored {baseline.name}", None, baseline.timings[workload])
-        ready, names = True, set(first.timing.figures)
+        old, first = baseline, Side(f"stored {baseline.name}", None, baseline.timings[workload])
+        models = dict(first.timing.figures)
+        ready, names, opened = True, set(models), bool(old.mapped) or old.static
     sides = []
     for subject in candidates:
         # A command that fails on the baseline too says nothing of the candidate.
-        runner = _Runner(plan, workload, subject, Status.FAILED if ready else Status.ERROR)
+        runner = _Runner(plan, workload, subject, Status.FAILED if ready else Status.ERROR, models)
         if runner.run(traced=True) and ready and _shares(workload, names, runner.names, subject):
-            sides.append(Side(subject.record.name, runner.run, runner.timing))
+            sides.append(Side((new := subject.record).name, runner.run, runner.timing))
+            # A stored lane's folder is another machine's.
+            same = old.cudnn == new.cudnn and (old.folder == new.folder or not first.measure)
+            if must_open and not same and not (opened and runner.opened):
+                new.steps.append(
+                    unopened(workload, "the baseline" if runner.opened else "the command")
+                )
     return Race(workload, first, sides) if ready and (sides or not candidates) else None
 
 

@@ -5,13 +5,15 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from cudnn_matrix.build.lane import BUILD_VARIABLE
+from cudnn_matrix.checks.binaries import needing
 from cudnn_matrix.config import Project
 from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.files import LOG_TAIL, tail
 from cudnn_matrix.process import Env, attempt, prepended
 from cudnn_matrix.release.results import LaneRecord, Status, Step
 from cudnn_matrix.sdk.cudnn import Cudnn
@@ -20,7 +22,6 @@ from cudnn_matrix.sdk.provider import Runtime
 from cudnn_matrix.watch import Ending, watch
 
 MAX_OUTPUT = 64 * 2**20
-LOG_TAIL = 20_000
 
 _REFUSALS = (
     r"cuDNN version incompatibility",  # PyTorch
@@ -74,6 +75,8 @@ class Subject:
     # Once a run has passed, words of refusal in a later one are only a warning beside its fault.
     accepted: bool = False
     hangs: int = 0
+    # The samples that mapped cuDNN.
+    openings: int = 0
 
     @contextmanager
     def attempt(self, command: Sequence[str], cwd: Path | None, extra: Env) -> Iterator[Run]:
@@ -88,7 +91,9 @@ class Subject:
             empty.mkdir()
             own = {name: value.replace("{output}", str(folder)) for name, value in extra.items()}
             variables = self.variables | own | {"CUDNN_MATRIX_OUTPUT": str(folder)}
-            ending = watch(command, variables, cwd or empty, self.timeout, log)
+            ending = watch(command, variables, cwd or empty, log, self.timeout)
+            if "--preload" in self.options and not _asked_for_cudnn(ending):
+                ending = replace(ending, mapped=frozenset(filter(self.is_foreign, ending.mapped)))
             output = tail(log, MAX_OUTPUT)
             yield Run(ending, output, folder, self._refusal(output) if ending.status else None)
 
@@ -105,6 +110,7 @@ class Subject:
                 raise NoSampleError(Status.ERROR, detail, run.output)
             self.accepted |= run.ending.status == 0
             self.hangs += run.ending.status is None
+            self.openings += bool(run.ending.mapped)
             if run.refusal and not self.accepted:
                 detail = f"cuDNN {self.record.cudnn} was refused: {run.refusal}"
                 raise NoSampleError(Status.INCOMPATIBLE, detail, run.output)
@@ -132,6 +138,13 @@ class Subject:
         return None
 
 
+def unopened(name: str, who: str = "the command") -> Step:
+    """For a lane that is compared with another cuDNN's, though nothing ran on its own."""
+    remedy = "If it is linked statically, give --static-cudnn, or set static-cudnn in [release]"
+    detail = f"{who} mapped no cuDNN, so the releases were not compared. {remedy}"
+    return Step(name, Status.INCONCLUSIVE, detail)
+
+
 def listed(releases: dict[str, str]) -> str:
     return " and ".join(f"cuDNN {release} from {folder}" for folder, release in releases.items())
 
@@ -143,13 +156,6 @@ def record_of(name: str, runtime: Runtime) -> LaneRecord:
     return record
 
 
-def tail(log: Path, size: int = LOG_TAIL) -> str:
-    with suppress(FileNotFoundError), log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - size))
-        return file.read().decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-    return ""
-
-
 def written(path: Path | None) -> Callable[[], bool]:
     """Tells later whether `path` was written since now, so that no earlier run's is read."""
 
@@ -158,6 +164,16 @@ def written(path: Path | None) -> Callable[[], bool]:
 
     before = stamp()
     return lambda: stamp() not in (None, before)
+
+
+def _asked_for_cudnn(ending: Ending) -> bool:
+    """A preloaded cuDNN is mapped by every program, so that alone shows nothing."""
+    return ending.dlopened or any(map(_links_cudnn, ending.binaries))
+
+
+@cache
+def _links_cudnn(file: Path) -> bool:
+    return any(needing([file], "libcudnn"))
 
 
 _owns = cache(Cudnn.owns)

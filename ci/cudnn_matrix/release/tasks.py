@@ -10,7 +10,7 @@ from invoke.tasks import task
 from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.release import bisection, options
 from cudnn_matrix.release.bench import stored_baseline
-from cudnn_matrix.release.flakes import flakes_of, run_trials
+from cudnn_matrix.release.flakes import flakes_of, require_opened, run_trials
 from cudnn_matrix.release.merge import merge
 from cudnn_matrix.release.options import described
 from cudnn_matrix.release.release_test import run_release_test
@@ -19,7 +19,7 @@ from cudnn_matrix.release.speed import compare_speed
 from cudnn_matrix.report import files, text
 from cudnn_matrix.report.verdict import EXIT_STATUS, status_of
 
-_RUNNING = "build no-venv preload timeout output"
+_RUNNING = "build no-venv preload static-cudnn timeout output"
 _TIMING = "json pattern higher-is-better threshold budget trace-variable"
 
 
@@ -27,7 +27,7 @@ _TIMING = "json pattern higher-is-better threshold budget trace-variable"
     iterable=["cudnn"],
     auto_shortflags=False,
     help=described(
-        "require-gpu no-venv timeout output",
+        "require-gpu no-venv static-cudnn timeout output",
         cudnn="A SPEC; repeatable. By default, every lane.",
         baseline="A SPEC, or a stored result. By default, the first lane that the GPU can run.",
     ),
@@ -37,13 +37,14 @@ def release_test(
     cudnn: list[str],
     baseline: str | None = None,
     require_gpu: bool = False,
+    static_cudnn: bool = False,
     no_venv: bool = False,
     timeout: str | None = None,
     output: str | None = None,
 ) -> None:
     """Build and test every lane, run flake trials and workloads, and give one verdict."""
     with ExitStack() as stack:
-        bench = options.bench(stack, True, no_venv, False, timeout)
+        bench = options.bench(stack, True, no_venv, False, static_cudnn, timeout)
         folder = options.output_folder("release-test", output, [baseline])
         results = run_release_test(bench, cudnn, baseline, require_gpu, folder)
     _conclude(results, folder)
@@ -73,6 +74,7 @@ def compare(
     build: bool = False,
     no_venv: bool = False,
     preload: bool = False,
+    static_cudnn: bool = False,
     timeout: str | None = None,
     output: str | None = None,
 ) -> None:
@@ -88,7 +90,7 @@ def compare(
     old, new = options.variables(baseline_env), options.variables(candidate_env)
     stored = stored_baseline(Path(baseline), list(plan.workloads), results) if baseline else None
     with ExitStack() as stack:
-        bench = options.bench(stack, build, no_venv, preload, timeout)
+        bench = options.bench(stack, build, no_venv, preload, static_cudnn, timeout)
         folder = options.output_folder("compare", output, [baseline])
         subjects = bench.subjects(cudnn)
         candidates = subjects if stored else subjects[1:]
@@ -120,6 +122,7 @@ def flake(
     build: bool = False,
     no_venv: bool = False,
     preload: bool = False,
+    static_cudnn: bool = False,
     timeout: str | None = None,
     output: str | None = None,
 ) -> None:
@@ -129,12 +132,13 @@ def flake(
         raise CannotRunError("flake needs --cudnn SPEC")
     trials = options.trials(results.command, runs or "300", seed, jobs, junit)
     with ExitStack() as stack:
-        bench = options.bench(stack, build, no_venv, preload, timeout)
+        bench = options.bench(stack, build, no_venv, preload, static_cudnn, timeout)
         folder = options.output_folder("flake", output)
         subjects = bench.subjects(cudnn)
         run_trials(trials, subjects)
     results.lanes = [each.record for each in subjects]
     results.flakes = flakes_of(results.lanes)
+    require_opened(results.lanes)
     _conclude(results, folder)
 
 
@@ -165,6 +169,7 @@ def bisect(
     build: bool = False,
     no_venv: bool = False,
     preload: bool = False,
+    static_cudnn: bool = False,
     timeout: str | None = None,
     output: str | None = None,
 ) -> None:
@@ -183,7 +188,7 @@ def bisect(
     elif slower:
         criterion = bisection.IsSlower(options.plan(results.command, *timing), results)
     with ExitStack() as stack:
-        bench = options.bench(stack, build, no_venv, preload, timeout)
+        bench = options.bench(stack, build, no_venv, preload, static_cudnn, timeout)
         folder = options.output_folder("bisect", output)
         bisection.bisect(bench, good, bad, criterion, results)
     _conclude(results, folder)
@@ -209,8 +214,8 @@ def report(_: Context, dir: list[str], cudnn: list[str], output: str | None = No
 def _conclude(results: Results, folder: Path) -> None:
     results = readable(results)
     results.status = status_of(results)
-    print(text.terminal(results), flush=True)
     files.write(results, folder)
+    print(text.terminal(results), flush=True)
     print(f"The report is {folder / files.PAGE}")
     if status := EXIT_STATUS[results.status]:
         raise Exit(code=status)

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.files import all_files
 from cudnn_matrix.release.figures import read_json
 from cudnn_matrix.release.results import Blame, Operation
 
@@ -34,7 +35,7 @@ class _Event(msgspec.Struct):
 def read_operations(folder: Path) -> list[Operation]:
     times: dict[tuple[str, str], list[float]] = defaultdict(list)
     algorithms: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for path in sorted([*folder.rglob("*.json"), *folder.rglob("*.json.gz")]):
+    for path in (each for each in all_files(folder) if each.name.endswith((".json", ".json.gz"))):
         events = _spans(path)
         on_gpu = any(each.cat in _ON_GPU for each in events)
         for event, time, algorithm in _gpu_times(events) if on_gpu else _own_times(events):

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.files import write_together
 from cudnn_matrix.release.results import FILE, Results
 from cudnn_matrix.report.junit import junit
 from cudnn_matrix.report.page import page
@@ -13,16 +14,6 @@ from cudnn_matrix.report.text import markdown
 
 PAGE = "report.html"
 _VIEWS = {"junit.xml": junit, "summary.md": markdown, PAGE: page}
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def clear(folder: Path) -> None:
@@ -37,5 +28,4 @@ def clear(folder: Path) -> None:
 def write(results: Results, folder: Path) -> None:
     contents = {name: view(results).encode() for name, view in _VIEWS.items()}
     contents[FILE] = msgspec.json.format(msgspec.json.encode(results), indent=1) + b"\n"
-    for name, content in contents.items():
-        write_whole(folder / name, content)
+    write_together({folder / name: content for name, content in contents.items()})

@@ -58,7 +58,8 @@ def difference(flake: Flake) -> str:
 
 
 def mapped(lane: LaneRecord) -> str:
-    return "; ".join(f"{v} from {folder}" for folder, v in lane.mapped.items()) or "mapped no cuDNN"
+    none = "said to be linked statically" if lane.static else "mapped no cuDNN"
+    return "; ".join(f"{v} from {folder}" for folder, v in lane.mapped.items()) or none
 
 
 def machine(lane: LaneRecord) -> str:

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.files import write_together
 from cudnn_matrix.sdk import pypi
 from cudnn_matrix.sdk.catalog import Catalog
 from cudnn_matrix.sdk.model import Package
@@ -46,9 +47,7 @@ def update_lock(root: Path, entries: Iterable[str], catalog: Catalog) -> Pins:
 
     old = read_lock(root)
     pins = {entry: old.get(entry) or pin(entry) for entry in sorted(entries)}
-    draft = (root / LOCK).with_suffix(".tmp")
-    draft.write_bytes(lock_text(pins))
-    draft.replace(root / LOCK)
+    write_together({root / LOCK: lock_text(pins)})
     return pins
 
 

@@ -11,6 +11,7 @@ from cudnn_matrix.build.wheel import Packaging
 from cudnn_matrix.config import CONFIG, Project
 from cudnn_matrix.console import say
 from cudnn_matrix.errors import did_you_mean
+from cudnn_matrix.files import write_together
 from cudnn_matrix.wheelhouse import own_wheel
 from cudnn_matrix.wheelhouse.download import Download, Wanted, download
 
@@ -50,7 +51,7 @@ def pack(
         _remove_earlier(folder)
         wheels = sorted(each.replace(folder / each.name) for each in [*got.wheels, *own])
     sums = (f"{hashlib.sha256(each.read_bytes()).hexdigest()}  {each.name}\n" for each in wheels)
-    (folder / SUMS).write_text("".join(sums))
+    write_together({folder / SUMS: "".join(sums).encode()})
     return wheels
 
 

@@ -14,6 +14,7 @@ from cudnn_matrix.checks.doctor.loader import Loader, Place, Requester
 from cudnn_matrix.checks.doctor.routes import Route, Router
 from cudnn_matrix.checks.findings import Finding
 from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.files import walk
 from cudnn_matrix.sdk import cudnn
 from cudnn_matrix.sdk.gpu import Gpu, find_gpu
 
@@ -104,10 +105,10 @@ def _linked_to_cudnn(search_path: Sequence[Path]) -> Iterator[Path]:
         path
         for root in search_path
         if root.name.endswith("-packages") or str(root) in os.environ.get("PYTHONPATH", "")
-        for folder, _, names in os.walk(root)
+        for folder, _, names in walk(root)
         for name in names
         if ".so" in name and not name.startswith("libcudnn")
-        if is_library(path := Path(folder, name))
+        if is_library(path := folder / name)
     }
     return needing(sorted(libraries), "libcudnn")
 
