@@ -2,8 +2,8 @@
 # requires-python = ">=3.11"
 # dependencies = [
 #   "cmake", "conan>=2.20", "filelock", "invoke>=3", "jinja2", "msgspec", "ninja",
-#   "nox>=2025.2.9", "packaging", "pip>=25.1", "platformdirs", "psutil", "pyproject-hooks",
-#   "pyyaml", "remotezip", "rich", "scipy", "wheel",
+#   "nox>=2025.2.9", "packaging", "pip>=25.1", "platformdirs", "psutil", "pyelftools",
+#   "pyproject-hooks", "pyyaml", "remotezip", "rich", "scipy", "wheel",
 # ]
 # ///
 """The project's sessions, made from ci/matrix.toml. `nox --list` shows them."""

@@ -6,11 +6,11 @@ Runs a linter that its makers do not publish on PyPI. conda-forge's build is kep
 import os
 import sys
 
-from cudnn_matrix.console import say
-from cudnn_matrix.errors import MatrixError
-from cudnn_matrix.process import prepended
 from cudnn_matrix.sdk.model import Package
 from cudnn_matrix.sdk.store import Store
+from cudnn_matrix.system.console import say
+from cudnn_matrix.system.errors import MatrixError
+from cudnn_matrix.system.process import prepended
 
 # actionlint has shellcheck read the workflows' scripts.
 PACKAGES = [

@@ -11,8 +11,8 @@ from invoke.parser import Parser
 from manual import PAGES, ROOT, examples
 from markdown_it import MarkdownIt
 
-from cudnn_matrix.config import CONFIG, Project
-from cudnn_matrix.tasks import collection
+from cudnn_matrix.commands.tasks import collection
+from cudnn_matrix.project.config import CONFIG, Project
 
 PROGRAMS = ("invoke", "cudnn-matrix")
 

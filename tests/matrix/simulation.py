@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 from statistics import geometric_mean
 
-from cudnn_matrix.config import Project
+from cudnn_matrix.project.config import Project
 from cudnn_matrix.release.results import Series, Verdict
-from cudnn_matrix.release.rounds import Race, Side, family_of, run_rounds
+from cudnn_matrix.release.rounds import Benchmark, Side, family_of, run_rounds
 
 SETTINGS = Project.at(Path(__file__).resolve().parents[2]).matrix.release
 RECORD = json.loads(Path(__file__).with_name("timing-noise.json").read_text())
@@ -47,12 +47,14 @@ def release_test(rng, slowed=None, candidates=1, loudness=1):
         made = Side("", measure)
         return made
 
-    race = Race("", side(None), [side(slowed) for _ in range(candidates)])
+    benchmark = Benchmark("", side(None), [side(slowed) for _ in range(candidates)])
     threshold = SETTINGS.threshold / 100
     warm_up = (1 + candidates) * RECORD["seconds-a-process"]
-    list(run_rounds([race], threshold, lambda: warm_up + seconds < SETTINGS.budget))
+    list(run_rounds([benchmark], threshold, lambda: warm_up + seconds < SETTINGS.budget))
     ratios = [
-        r for each in race.candidates for r in race.ratios(each, threshold, family_of([race]))
+        r
+        for each in benchmark.candidates
+        for r in benchmark.ratios(each, threshold, family_of([benchmark]))
     ]
     return {each.name for each in ratios if each.verdict is Verdict.SLOWER}
 

@@ -5,8 +5,8 @@ import zipfile
 import fakes
 import pytest
 
-from cudnn_matrix.checks.hygiene import check_built
-from cudnn_matrix.config import Project
+from cudnn_matrix.hygiene.run import check_built
+from cudnn_matrix.project.config import Project
 
 SETTINGS = {"ci/matrix.toml": 'format = 1\n[hygiene]\nnamespaces = ["mine"]\n'}
 OWN = """

@@ -7,11 +7,11 @@ from pathlib import Path
 import fakes
 import pytest
 
-from cudnn_matrix.config import Project
-from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.project.config import Project
 from cudnn_matrix.sdk.lock import read_lock
 from cudnn_matrix.sdk.provider import Provider
 from cudnn_matrix.sdk.store import RATTLER
+from cudnn_matrix.system.errors import CannotRunError
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -96,6 +96,6 @@ def test_bare_nox_gets_the_tools_dependencies():
 
 
 def test_a_task_waits_for_no_library_that_only_others_need():
-    code = "import sys, cudnn_matrix.cli; print(*sys.modules)"
+    code = "import sys, cudnn_matrix.commands.cli; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"filelock", "jinja2", "numpy", "rich", "scipy"} & set(imported)

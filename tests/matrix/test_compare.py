@@ -7,7 +7,7 @@ import fakes
 import pytest
 from fakes import program
 
-from cudnn_matrix.process import run
+from cudnn_matrix.system.process import run
 
 RATE = ["--pattern", r"(\S+) samples/s", "--higher-is-better"]
 TRACED = """

@@ -10,10 +10,10 @@ from pathlib import Path
 import fakes
 import pytest
 
-from cudnn_matrix.config import Project
 from cudnn_matrix.container import image, index_settings
-from cudnn_matrix.errors import CannotRunError, ProjectError
+from cudnn_matrix.project.config import Project
 from cudnn_matrix.sdk.gpu import Gpu
+from cudnn_matrix.system.errors import CannotRunError, ProjectError
 
 ROOT = Path(__file__).resolve().parents[2]
 TAG = "localhost/a-project-dev:cudnn9"
@@ -244,7 +244,7 @@ def test_the_sdks_step_reads_only_the_lanes_and_can_fetch(registry, invoke, scra
 
     fetcher = scratch / "build/fetcher"
     assert "gpu-only" not in (fetcher / "ci/matrix.toml").read_text()
-    assert not {"build", "release", "report"} & set(os.listdir(fetcher / "cudnn_matrix"))
+    assert not {"lane", "release", "report"} & set(os.listdir(fetcher / "cudnn_matrix"))
     fill("sdk", fetcher, "")
     stored = {each.name for each in (tmp_path / "the store/entries").glob("[a-z]*")}
     assert stored == {"cudnn-9.1.0.1-cuda12", "toolchain-cuda12", "runtime-cuda12", "ccache"}

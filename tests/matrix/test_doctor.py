@@ -9,7 +9,7 @@ from pathlib import Path
 import fakes
 import pytest
 
-from cudnn_matrix.checks.doctor.installs import part_name, parts_of
+from cudnn_matrix.doctor.installs import part_name, parts_of
 
 
 def install(root, version, mismatched=None):

@@ -5,12 +5,12 @@ import json
 
 import pytest
 
-from cudnn_matrix.config import WorkloadTable
-from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.project.config import WorkloadTable
 from cudnn_matrix.release import units
 from cudnn_matrix.release.figures import read_figures
 from cudnn_matrix.release.results import Operation
 from cudnn_matrix.release.traces import blame, read_operations
+from cudnn_matrix.system.errors import CannotRunError
 
 
 def figures(folder, document, encoding="utf-8"):

@@ -6,8 +6,8 @@ import fakes
 import pytest
 from trees import GLOG, PUBLIC, findings
 
-from cudnn_matrix.checks.hygiene import check_hygiene
-from cudnn_matrix.config import Project
+from cudnn_matrix.hygiene.run import check_hygiene
+from cudnn_matrix.project.config import Project
 
 
 @pytest.mark.parametrize(

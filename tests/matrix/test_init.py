@@ -6,7 +6,7 @@ import sys
 import fakes
 import pytest
 
-from cudnn_matrix.config import Project
+from cudnn_matrix.project.config import Project
 from cudnn_matrix.sdk.lock import read_lock
 from cudnn_matrix.sdk.provider import Provider
 

@@ -7,12 +7,12 @@ from importlib import metadata
 import fakes
 import pytest
 
-from cudnn_matrix.build.environment import Environments
-from cudnn_matrix.config import Project
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.process import run
+from cudnn_matrix.lane.environment import Environments
+from cudnn_matrix.project.config import Project
 from cudnn_matrix.sdk.gpu import Gpu
 from cudnn_matrix.sdk.toolchain import Toolchain
+from cudnn_matrix.system.errors import CannotRunError
+from cudnn_matrix.system.process import run
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from pathlib import Path
 import fakes
 import pytest
 
-from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.sdk import cudnn
 from cudnn_matrix.sdk.model import dotted
+from cudnn_matrix.system.errors import CannotRunError
 
 MODULES = Path(__file__).resolve().parents[2] / "cmake"
 ARCH = sysconfig.get_config_var("MULTIARCH")

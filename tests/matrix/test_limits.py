@@ -6,9 +6,9 @@ import fakes
 import pytest
 from trees import GLOG, PUBLIC, findings, headers, reported
 
-from cudnn_matrix.checks import standalone
-from cudnn_matrix.checks.includes import MAX_FILE_MIB
-from cudnn_matrix.files import MAX_DEPTH
+from cudnn_matrix.analysis.includes import MAX_FILE_MIB
+from cudnn_matrix.hygiene import standalone
+from cudnn_matrix.system.files import MAX_DEPTH
 
 BOMB = "#define M0 1\n" + "".join(f"#define M{n + 1} (M{n} + M{n})\n" for n in range(35))
 

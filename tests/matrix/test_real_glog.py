@@ -7,9 +7,9 @@ import fakes
 import pytest
 from trees import GLOG, PUBLIC, findings, reported
 
-from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.sdk import conda
 from cudnn_matrix.sdk.store import Store
+from cudnn_matrix.system.errors import CannotRunError
 
 USES = {
     "glog": f"{GLOG}namespace mine {{ void f() {{ LOG(INFO) << 1; }} }}",

@@ -10,11 +10,11 @@ import jsonschema
 import pytest
 from trees import GLOG, headers, real_cudnn, reported
 
-from cudnn_matrix.checks.scan.api import read_api
-from cudnn_matrix.checks.scan.history import history
-from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.scan.api import read_api
+from cudnn_matrix.scan.history import history
 from cudnn_matrix.sdk import pypi
 from cudnn_matrix.sdk.model import Package
+from cudnn_matrix.system.errors import CannotRunError
 
 REMOVED = {
     *(f"cudnnGetRNN{each}Size" for each in ("Params", "TrainingReserve", "Workspace")),

@@ -6,10 +6,10 @@ import fakes
 import pytest
 from trees import headers, reported
 
-from cudnn_matrix.checks.scan.api import read_api
-from cudnn_matrix.checks.scan.expression import TOKEN, evaluate
-from cudnn_matrix.checks.scan.replacements import replacement
-from cudnn_matrix.checks.scan.run import scan
+from cudnn_matrix.scan.api import read_api
+from cudnn_matrix.scan.expression import TOKEN, evaluate
+from cudnn_matrix.scan.replacements import replacement
+from cudnn_matrix.scan.run import scan
 from cudnn_matrix.sdk.store import Store
 
 OLD = "cudnnRNNForwardTraining(h);\n"

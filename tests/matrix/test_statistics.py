@@ -7,7 +7,7 @@ from scipy import stats
 
 from cudnn_matrix.release import statistics
 from cudnn_matrix.release.results import Series, Verdict
-from cudnn_matrix.release.rounds import Race, Side
+from cudnn_matrix.release.rounds import Benchmark, Side
 
 
 def times(*values):
@@ -40,9 +40,9 @@ def test_verdicts(candidate, verdict):
 def test_each_side_takes_each_place_in_turn():
     order = []
     old, new = (Side(name, lambda name=name: not order.append(name)) for name in "AB")
-    race = Race("", old, [new])
+    benchmark = Benchmark("", old, [new])
     for _ in range(3):
-        race.run_round()
+        benchmark.run_round()
     assert "".join(order) == "ABA" + "BAA" + "AAB"
 
 

@@ -8,11 +8,11 @@ import sys
 import fakes
 import pytest
 
-from cudnn_matrix.config import Project
-from cudnn_matrix.console import download_progress
+from cudnn_matrix.project.config import Project
 from cudnn_matrix.sdk import pypi
 from cudnn_matrix.sdk.provider import Provider
 from cudnn_matrix.sdk.store import Store
+from cudnn_matrix.system.console import download_progress
 
 ENTRY = "cudnn-9.0.0.312-cuda12"
 LANES = 'format = 1\n[lanes]\nnine = { cudnn = "9.0.0.312", cuda = 12 }\n'

@@ -8,9 +8,9 @@ import fakes
 import pytest
 from packaging.requirements import Requirement
 
-from cudnn_matrix.config import Project
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.process import PIP, run
+from cudnn_matrix.project.config import Project
+from cudnn_matrix.system.errors import CannotRunError
+from cudnn_matrix.system.process import PIP, run
 from cudnn_matrix.wheelhouse.download import Wanted
 from cudnn_matrix.wheelhouse.own_wheel import installed
 from cudnn_matrix.wheelhouse.pack import pack

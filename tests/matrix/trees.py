@@ -6,9 +6,9 @@ from pathlib import Path
 
 import fakes
 
-from cudnn_matrix.checks.hygiene import check_hygiene
-from cudnn_matrix.checks.scan.history import history
-from cudnn_matrix.config import Project
+from cudnn_matrix.hygiene.run import check_hygiene
+from cudnn_matrix.project.config import Project
+from cudnn_matrix.scan.history import history
 from cudnn_matrix.sdk.catalog import Catalog
 from cudnn_matrix.sdk.cudnn import in_folder
 from cudnn_matrix.sdk.model import parse_version

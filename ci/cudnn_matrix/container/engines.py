@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cudnn_matrix.errors import CannotRunError, did_you_mean
-from cudnn_matrix.process import attempt, run
+from cudnn_matrix.system.errors import CannotRunError, did_you_mean
+from cudnn_matrix.system.process import attempt, run
 
 NAMES = ("docker", "podman", "buildah")
 # All three exit with these when they could not start a command.

@@ -7,13 +7,13 @@ import shutil
 import sys
 from pathlib import Path
 
-from cudnn_matrix.config import CONFIG, CPU, FORMAT, Project
-from cudnn_matrix.console import say
-from cudnn_matrix.errors import CannotRunError, MatrixError
+from cudnn_matrix.project.config import CONFIG, CPU, FORMAT, Project
 from cudnn_matrix.sdk.catalog import toolchain_cuda
 from cudnn_matrix.sdk.lock import LOCK
 from cudnn_matrix.sdk.model import Release
 from cudnn_matrix.sdk.provider import Provider
+from cudnn_matrix.system.console import say
+from cudnn_matrix.system.errors import CannotRunError, MatrixError
 
 _PACKAGE = Path(__file__).parents[1]
 

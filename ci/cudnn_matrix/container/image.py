@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudnn_matrix.config import Project
-from cudnn_matrix.console import say
 from cudnn_matrix.container import index_settings
 from cudnn_matrix.container.engines import COULD_NOT_START, Engine, Job, find_engine
 from cudnn_matrix.container.fill import identify
-from cudnn_matrix.errors import CannotRunError, ProjectError
+from cudnn_matrix.project.config import Project
 from cudnn_matrix.sdk.gpu import find_gpu
 from cudnn_matrix.sdk.model import dotted
 from cudnn_matrix.sdk.provider import Provider
+from cudnn_matrix.system.console import say
+from cudnn_matrix.system.errors import CannotRunError, ProjectError
 
 DOCKERFILE = Path("ci/Dockerfile")
 WORKSPACE = "/workspace"

@@ -8,8 +8,8 @@ import ssl
 import tarfile
 from pathlib import Path
 
-from cudnn_matrix.console import say
-from cudnn_matrix.process import PIP, run
+from cudnn_matrix.system.console import say
+from cudnn_matrix.system.process import PIP, run
 
 _VARIABLES = ("CONDA_CHANNEL_ALIAS", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 # Of pip's options, those that say where packages come from. The rest describe this machine.

@@ -6,12 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from cudnn_matrix.console import say
-from cudnn_matrix.errors import CannotRunError, MachineError, ProjectError
-from cudnn_matrix.files import LOG_TAIL, require_space
 from cudnn_matrix.release import statistics
-from cudnn_matrix.release.bench import Bench
 from cudnn_matrix.release.flakes import Trials, run_trials
+from cudnn_matrix.release.harness import Harness
 from cudnn_matrix.release.reports import run_with_reports
 from cudnn_matrix.release.results import (
     Bisection,
@@ -23,16 +20,19 @@ from cudnn_matrix.release.results import (
     Verdict,
 )
 from cudnn_matrix.release.speed import Plan, compare_speed
-from cudnn_matrix.release.subject import NoSampleError, Subject
+from cudnn_matrix.release.target import NoSampleError, Target
 from cudnn_matrix.sdk.model import Version, best_match, dotted
 from cudnn_matrix.sdk.provider import Provider
+from cudnn_matrix.system.console import say
+from cudnn_matrix.system.errors import CannotRunError, MachineError, ProjectError
+from cudnn_matrix.system.files import LOG_TAIL, require_space
 
 # As for `git bisect run`.
 CANNOT_TEST = 125
 
 
 class Criterion(Protocol):
-    def __call__(self, subject: Subject, end: str | None) -> Probe:
+    def __call__(self, target: Target, end: str | None) -> Probe:
         """Called for the end "good", the end "bad", then others. May raise NoSampleError."""
 
 
@@ -40,16 +40,16 @@ class Criterion(Protocol):
 class Fails:
     command: Sequence[str]
 
-    def __call__(self, subject: Subject, end: str | None) -> Probe:
-        run, tests = run_with_reports(subject, self.command, Path.cwd(), {}, None)
+    def __call__(self, target: Target, end: str | None) -> Probe:
+        run, tests = run_with_reports(target, self.command, Path.cwd(), {}, None)
         detail, log = f"the command {run.ending}", run.output[-LOG_TAIL:]
         if run.ending.status == CANNOT_TEST:
             raise NoSampleError(Status.SKIPPED, detail, log)
         if failed := [name for name in tests if tests[name]]:
-            return Probe(subject.record.name, "bad", f"{failed[0]} failed, and {detail}", log)
+            return Probe(target.record.name, "bad", f"{failed[0]} failed, and {detail}", log)
         if run.ending.status == 0:
-            return Probe(subject.record.name, "good", detail)
-        return Probe(subject.record.name, "bad", detail, log)
+            return Probe(target.record.name, "good", detail)
+        return Probe(target.record.name, "bad", detail, log)
 
 
 @dataclass
@@ -57,10 +57,10 @@ class FailsOften:
     trials: Trials
     _ends: dict[str, tuple[int, int]] = field(default_factory=dict)
 
-    def __call__(self, subject: Subject, end: str | None) -> Probe:
-        run_trials(self.trials, [subject], replaying=False)
-        _raise_steps(subject.record)
-        tallies = subject.record.tallies.values()
+    def __call__(self, target: Target, end: str | None) -> Probe:
+        run_trials(self.trials, [target], replaying=False)
+        _raise_steps(target.record)
+        tallies = target.record.tallies.values()
         seen = len({s for each in tallies for s in each.failing_seeds}), len(self.trials.seeds)
         detail, log = "{} of {} runs failed".format(*seen), max(each.log for each in tallies)
         if end:
@@ -71,22 +71,22 @@ class FailsOften:
             if abs(odds) < -math.log(statistics.FALSE_ALARMS):
                 raise NoSampleError(Status.INCONCLUSIVE, f"{detail}, which fits either end", log)
             is_bad = odds > 0
-        return Probe(subject.record.name, "bad" if is_bad else "good", detail, log)
+        return Probe(target.record.name, "bad" if is_bad else "good", detail, log)
 
 
 @dataclass
 class IsSlower:
     plan: Plan
     results: Results
-    _good: Subject | None = None
+    _good: Target | None = None
 
-    def __call__(self, subject: Subject, end: str | None) -> Probe:
+    def __call__(self, target: Target, end: str | None) -> Probe:
         if self._good is None:
-            self._good = subject
-            return Probe(subject.record.name, "good", "the baseline")
-        comparisons = compare_speed(self.plan, self._good, [subject], must_open=False)
+            self._good = target
+            return Probe(target.record.name, "good", "the baseline")
+        comparisons = compare_speed(self.plan, self._good, [target], must_open=False)
         _raise_steps(self._good.record)
-        _raise_steps(subject.record)
+        _raise_steps(target.record)
         self.results.comparisons += comparisons
         ratios = comparisons[0].ratios
         for verdict in (Verdict.SLOWER, Verdict.INCONCLUSIVE, None):
@@ -96,7 +96,7 @@ class IsSlower:
         detail = f"{worst.name}: {worst.verdict}, at {worst.ratio:.2f} times the time"
         if verdict is Verdict.INCONCLUSIVE:
             raise NoSampleError(Status.INCONCLUSIVE, detail)
-        return Probe(subject.record.name, "bad" if verdict else "good", detail)
+        return Probe(target.record.name, "bad" if verdict else "good", detail)
 
 
 def _raise_steps(record: LaneRecord) -> None:
@@ -122,8 +122,8 @@ def narrow(count: int, finding_of: Callable[[int], str]) -> range:
     return range(good + 1, bad + 1)
 
 
-def bisect(bench: Bench, good: str, bad: str, criterion: Criterion, results: Results) -> None:
-    provider = bench.provider
+def bisect(harness: Harness, good: str, bad: str, criterion: Criterion, results: Results) -> None:
+    provider = harness.provider
     first, last = (provider.identify(each)[1].version for each in (good, bad))
     if first[:3] == last[:3]:
         raise CannotRunError(f"--good and --bad are both cuDNN {dotted(first[:3])}")
@@ -136,11 +136,11 @@ def bisect(bench: Bench, good: str, bad: str, criterion: Criterion, results: Res
     def finding_of(index: int, end: str | None = None) -> str:
         nonlocal refusal_is_bad
         try:
-            subject = bench.subject(specs[index], names[index])
-            results.lanes.append(subject.record)
-            probe = criterion(subject, end)
+            target = harness.target(specs[index], names[index])
+            results.lanes.append(target.record)
+            probe = criterion(target, end)
             # A program may do without a cuDNN that it cannot use, which does not make that good.
-            if probe.finding == "good" and results.lanes[0].mapped and not subject.record.mapped:
+            if probe.finding == "good" and results.lanes[0].mapped and not target.record.mapped:
                 raise NoSampleError(Status.INCONCLUSIVE, "the command mapped no cuDNN")
         except NoSampleError as error:
             # If the bad end is refused, that refusal is what is sought.

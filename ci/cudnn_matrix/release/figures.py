@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from cudnn_matrix.config import WorkloadTable, compiled
-from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.project.config import WorkloadTable, compiled
 from cudnn_matrix.release import units
 from cudnn_matrix.release.results import MAX_BYTES, Series
+from cudnn_matrix.system.errors import CannotRunError
 
 MAX_FIGURES = 1000
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
 
-from cudnn_matrix.console import Progress
-from cudnn_matrix.files import LOG_TAIL
 from cudnn_matrix.release import statistics
 from cudnn_matrix.release.reports import run_with_reports
 from cudnn_matrix.release.results import Flake, LaneRecord, Rate, Status, Tally
-from cudnn_matrix.release.subject import NoSampleError, Subject, unopened
+from cudnn_matrix.release.target import NoSampleError, Target, unopened
+from cudnn_matrix.system.console import Progress
+from cudnn_matrix.system.files import LOG_TAIL
 
 STEP = "trials"
 # Stands for the tests when there is no JUnit XML, or when it does not account for a failure.
@@ -41,41 +41,41 @@ def seeds_from(first: int | None, runs: int) -> range:
     return range(first, first + runs)
 
 
-def run_trials(trials: Trials, subjects: Sequence[Subject], replaying: bool = True) -> None:
-    """Fills in each subject's record. All get the same seeds, and take turns."""
-    progress = Progress(", ".join(each.record.name for each in subjects), "trials")
+def run_trials(trials: Trials, targets: Sequence[Target], replaying: bool = True) -> None:
+    """Fills in each target's record. All get the same seeds, and take turns."""
+    progress = Progress(", ".join(each.record.name for each in targets), "trials")
     stopped: dict[str, NoSampleError] = {}
 
-    def attempt(job: tuple[Subject, int]) -> tuple[dict[str, bool], str]:
-        subject, seed = job
+    def attempt(job: tuple[Target, int]) -> tuple[dict[str, bool], str]:
+        target, seed = job
         try:
-            return ({}, "") if subject.record.name in stopped else _trial(trials, subject, seed)
+            return ({}, "") if target.record.name in stopped else _trial(trials, target, seed)
         except NoSampleError as error:
-            stopped.setdefault(subject.record.name, error)
+            stopped.setdefault(target.record.name, error)
             return {}, ""
 
     with ThreadPoolExecutor(trials.jobs) as pool:
-        jobs = [(subject, seed) for seed in trials.seeds for subject in subjects]
+        jobs = [(target, seed) for seed in trials.seeds for target in targets]
         for index, (failed, log) in enumerate(pool.map(attempt, jobs)):
-            subject, seed = jobs[index]
+            target, seed = jobs[index]
             for test in failed:
-                tally = subject.record.tallies.setdefault(test, Tally())
+                tally = target.record.tallies.setdefault(test, Tally())
                 tally.runs += 1
                 if failed[test]:
                     tally.failing_seeds.append(seed)
                     tally.log = tally.log or log
-                    tally.replay = tally.replay or _replay_line(trials, subject, seed)
+                    tally.replay = tally.replay or _replay_line(trials, target, seed)
             progress.update(index + 1, len(jobs))
 
-        seeds = [(s, seed) for s in subjects if replaying for seed in _to_replay(s.record)]
+        seeds = [(s, seed) for s in targets if replaying for seed in _to_replay(s.record)]
         jobs = seeds * REPLAYS if len(trials.seeds) > 1 else []
-        for (subject, seed), (failed, _) in zip(jobs, pool.map(attempt, jobs), strict=True):
-            for test, tally in subject.record.tallies.items():
+        for (target, seed), (failed, _) in zip(jobs, pool.map(attempt, jobs), strict=True):
+            for test, tally in target.record.tallies.items():
                 if test in failed and seed in tally.failing_seeds:
                     tally.replays += 1
                     tally.failed_replays += failed[test]
 
-    for record in (each.record for each in subjects):
+    for record in (each.record for each in targets):
         record.seeds = list(trials.seeds)
         if len(record.tallies) > 1 and not record.tallies[WHOLE].failing_seeds:
             del record.tallies[WHOLE]
@@ -94,10 +94,10 @@ def require_opened(lanes: Sequence[LaneRecord]) -> None:
                 lane.steps.append(unopened(STEP))
 
 
-def _trial(trials: Trials, subject: Subject, seed: int) -> tuple[dict[str, bool], str]:
+def _trial(trials: Trials, target: Target, seed: int) -> tuple[dict[str, bool], str]:
     extra = {"CUDNN_MATRIX_SEED": str(seed)}
-    run, failed = run_with_reports(subject, trials.command, trials.cwd, extra, trials.junit)
-    if subject.hangs >= MAX_HANGS and not subject.accepted:
+    run, failed = run_with_reports(target, trials.command, trials.cwd, extra, trials.junit)
+    if target.hangs >= MAX_HANGS and not target.accepted:
         detail = f"{MAX_HANGS} runs hung before any passed, so the trials were given up"
         raise NoSampleError(Status.FAILED, detail, run.output)
     failed[WHOLE] = run.ending.status != 0 and not any(failed.values())
@@ -109,8 +109,8 @@ def _to_replay(record: LaneRecord) -> list[int]:
     return list(dict.fromkeys(seed for seeds in firsts for seed in seeds))[:MAX_REPLAYED_SEEDS]
 
 
-def _replay_line(trials: Trials, subject: Subject, seed: int) -> str:
-    options = [*subject.options, "--runs", "1", "--seed", str(seed)]
+def _replay_line(trials: Trials, target: Target, seed: int) -> str:
+    options = [*target.options, "--runs", "1", "--seed", str(seed)]
     return shlex.join(["cudnn-matrix", "flake", *options, "--", *trials.command])
 
 

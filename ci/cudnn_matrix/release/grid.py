@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudnn_matrix.build.lane import reach
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.files import LOG_TAIL
+from cudnn_matrix.lane.lane import runtime_variables
 from cudnn_matrix.release.results import Cell, Outcome, Status, Step
-from cudnn_matrix.release.subject import Run, Subject, listed
+from cudnn_matrix.release.target import Run, Target, listed
 from cudnn_matrix.sdk.model import Version, parse_version
 from cudnn_matrix.sdk.provider import Runtime
+from cudnn_matrix.system.errors import CannotRunError
+from cudnn_matrix.system.files import LOG_TAIL
 
 
 def is_compatible(built: Version, running: Version) -> bool:
@@ -17,8 +17,10 @@ def is_compatible(built: Version, running: Version) -> bool:
     return built[0] == running[0] and running[1:2] >= built[1:2]
 
 
-def cross(probe: Sequence[str], build: Subject, name: str, runtime: Runtime) -> Cell:
-    crossed = replace(build, runtime=runtime, variables=build.variables | reach(runtime))
+def cross(probe: Sequence[str], build: Target, name: str, runtime: Runtime) -> Cell:
+    crossed = replace(
+        build, runtime=runtime, variables=build.variables | runtime_variables(runtime)
+    )
     built = build.runtime.cudnn.version
     compatible = is_compatible(built, runtime.cudnn.version)
     title = f"{build.record.name} under {name}"
@@ -30,7 +32,7 @@ def cross(probe: Sequence[str], build: Subject, name: str, runtime: Runtime) -> 
             build.record.name, name, "breaks", compatible, Step(title, Status.ERROR, str(error))
         )
     step = Step(title, Status.PASSED, detail)
-    if outcome not in (["works"] if compatible else ["refuses", "takes its own"]):
+    if outcome not in (["works"] if compatible else ["refuses", "falls back"]):
         detail = f"it must {'work' if compatible else 'refuse'}, but: {detail}"
         step = Step(title, Status.FAILED, detail, run.output[-LOG_TAIL:])
     return Cell(build.record.name, name, outcome, compatible, step)
@@ -48,4 +50,4 @@ def _outcome(run: Run, foreign: dict[str, str], built: Version) -> tuple[Outcome
         return "works", "it works"
     # A loader that looks for its own major may find one elsewhere on the machine.
     suits = all(is_compatible(built, parse_version(each) or (0,)) for each in foreign.values())
-    return "takes its own" if suits else "breaks", f"it mapped {listed(foreign)}"
+    return "falls back" if suits else "breaks", f"it mapped {listed(foreign)}"

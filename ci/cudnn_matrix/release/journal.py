@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from cudnn_matrix.files import source_files, write_together
-from cudnn_matrix.process import attempt
 from cudnn_matrix.release.results import FILE, FORMAT, LaneRecord, Status
+from cudnn_matrix.system.files import source_files, write_together
+from cudnn_matrix.system.process import attempt
 
 
 class Entry(msgspec.Struct):

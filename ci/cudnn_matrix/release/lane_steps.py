@@ -5,28 +5,27 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cudnn_matrix.build.lane import Lane
-from cudnn_matrix.checks.hygiene import check_built, require_clean
-from cudnn_matrix.checks.testing import ctest_command, pytest_command, run_tests
-from cudnn_matrix.console import say
-from cudnn_matrix.errors import MatrixError, ProjectError
-from cudnn_matrix.files import tail
+from cudnn_matrix.hygiene.run import check_built, require_clean
+from cudnn_matrix.lane.lane import Lane
+from cudnn_matrix.lane.testing import ctest_command, pytest_command, run_tests
 from cudnn_matrix.release import flakes
-from cudnn_matrix.release.bench import Bench
+from cudnn_matrix.release.harness import Harness
 from cudnn_matrix.release.journal import Journal, file_digest
 from cudnn_matrix.release.results import LaneRecord, Status, Step
-from cudnn_matrix.release.subject import Subject, record_of, unopened
-from cudnn_matrix.report import findings
+from cudnn_matrix.release.target import Target, record_of, unopened
 from cudnn_matrix.sdk.provider import Runtime
+from cudnn_matrix.system.console import say
+from cudnn_matrix.system.errors import MatrixError, ProjectError
+from cudnn_matrix.system.files import tail
 
 
 @dataclass
-class Tested:
+class LaneOutcome:
     """As far as a lane got."""
 
     record: LaneRecord
     runtime: Runtime | None = None
-    subject: Subject | None = None
+    target: Target | None = None
 
 
 def failure(name: str, error: MatrixError | OSError, log: str = "") -> Step:
@@ -35,31 +34,33 @@ def failure(name: str, error: MatrixError | OSError, log: str = "") -> Step:
     return Step(name, status, first, f"{log}\n{rest}".strip())
 
 
-def run_lane_steps(bench: Bench, journal: Journal, name: str, spec: str, cores: int) -> Tested:
+def run_lane_steps(
+    harness: Harness, journal: Journal, name: str, spec: str, cores: int
+) -> LaneOutcome:
     try:
-        sdk = bench.sdk(spec)
+        sdk = harness.sdk(spec)
     except (MatrixError, OSError) as error:
         say(f"{name}: {error}")
-        return Tested(LaneRecord(name, steps=[failure("SDK", error)]))
-    inputs = sdk.toolchain, bench.isolated, bench.timeout
+        return LaneOutcome(LaneRecord(name, steps=[failure("SDK", error)]))
+    inputs = sdk.toolchain, harness.isolated, harness.timeout
     entry = journal.resume(sdk.name, record_of(name, sdk.runtime), *inputs)
     record = entry.record
-    log = bench.project.work_folder("lanes", sdk.name, "step.log")
+    log = harness.project.work_folder("lanes", sdk.name, "step.log")
     log.parent.mkdir(parents=True, exist_ok=True)
     log.unlink(missing_ok=True)
     try:
-        lane = bench.lane(sdk, log, Path(entry.wheel) if entry.wheel else None)
+        lane = harness.lane(sdk, log, Path(entry.wheel) if entry.wheel else None)
     except (MatrixError, OSError) as error:
         say(f"{name}: {error}")
         record.steps = [failure("build", error, tail(log))]
-        return Tested(record, sdk.runtime)
+        return LaneOutcome(record, sdk.runtime)
     if lane.wheel:
         entry.wheel, entry.wheel_digest = str(lane.wheel), file_digest(lane.wheel)
-    subject = bench.of_lane(spec, lane, sdk, record)
+    target = harness.of_lane(spec, lane, sdk, record)
 
-    steps = _Steps(subject, lane, log, cores)
+    steps = _Steps(target, lane, log, cores)
     works: dict[str, Callable[[], str]] = {"build": steps.built, "tests": steps.tests}
-    if bench.project.matrix.release.flake_marker:
+    if harness.project.matrix.release.flake_marker:
         works[flakes.STEP] = steps.trials
     for step, work in works.items():
         if any(each.name == step for each in record.steps):
@@ -74,38 +75,38 @@ def run_lane_steps(bench: Bench, journal: Journal, name: str, spec: str, cores: 
             record.steps.append(failure(step, error, tail(log)))
         journal.keep(sdk.name, entry)
         say(f"{name}: {step}: {record.steps[-1].detail}")
-    return Tested(record, sdk.runtime, subject)
+    return LaneOutcome(record, sdk.runtime, target)
 
 
 @dataclass(frozen=True)
 class _Steps:
     """Each returns a line on what it did, or raises."""
 
-    subject: Subject
+    target: Target
     lane: Lane
     log: Path
     cores: int
 
     def built(self) -> str:
-        self.subject.record.evidence = "built"
-        result = check_built(self.subject.project, self.lane.product)
-        self.log.write_text(findings.hygiene(result) if result.findings else "")
+        self.target.record.evidence = "built"
+        result = check_built(self.target.project, self.lane.product)
+        self.log.write_text(str(result) if result.findings else "")
         require_clean(result)
         return self.lane.wheel.name if self.lane.wheel else "compiled"
 
     def tests(self) -> str:
-        subject, where = self.subject, self.lane.environment
-        settings = subject.project.matrix.release
+        target, where = self.target, self.lane.environment
+        settings = target.project.matrix.release
         lane = replace(self.lane, environment=replace(where, variables=self._testing().variables))
         arguments = [each.replace("{cores}", str(self.cores)) for each in settings.test_arguments]
-        say(f"{subject.record.name}: testing, with a time-out of {subject.timeout:g} s")
-        result = run_tests(subject.project, lane, arguments, self.log, subject.timeout)
+        say(f"{target.record.name}: testing, with a time-out of {target.timeout:g} s")
+        result = run_tests(target.project, lane, arguments, self.log, target.timeout)
         # A loader's tests open other releases on purpose, so only our own is asked for here.
-        own = frozenset(each for each in result.mapped if not subject.is_foreign(each))
-        subject.note(own)
-        opened = bool(own) or subject.record.static
+        own = frozenset(each for each in result.mapped if not target.is_foreign(each))
+        target.note(own)
+        opened = bool(own) or target.record.static
         if opened:
-            subject.record.evidence = str(result.outcomes.evidence(subject.runtime.cudnn))
+            target.record.evidence = str(result.outcomes.evidence(target.runtime.cudnn))
         if faults := result.faults or (
             [] if opened else ["the tests never mapped the lane's cuDNN"]
         ):
@@ -115,7 +116,7 @@ class _Steps:
         return f"{result.outcomes.passed} passed, {skipped.total()} skipped"
 
     def trials(self) -> str:
-        project, record = self.subject.project, self.subject.record
+        project, record = self.target.project, self.target.record
         settings = project.matrix.release
         marker, seeds = settings.flake_marker or "", flakes.seeds_from(None, settings.flake_runs)
         if self.lane.wheel:
@@ -126,12 +127,8 @@ class _Steps:
             junit = self.lane.folder / "trial.xml"
             labelled = ["--no-tests=error", "--label-regex", f"^{re.escape(marker)}$"]
             trials = flakes.Trials(ctest_command(self.lane, junit, labelled), seeds, junit=junit)
-        flakes.run_trials(trials, [subject := self._testing()])
-        if (
-            record.tallies
-            and subject.runtime.can_execute
-            and not (subject.openings or record.static)
-        ):
+        flakes.run_trials(trials, [target := self._testing()])
+        if record.tallies and target.runtime.can_execute and not (target.openings or record.static):
             record.steps.append(unopened(flakes.STEP))
         tests = "1 test" if len(record.tallies) == 1 else f"{len(record.tallies)} tests"
         detail = f"{tests}, with seeds {seeds[0]} to {seeds[-1]}"
@@ -139,6 +136,6 @@ class _Steps:
             raise ProjectError(f"failures in {failing} of {detail}")
         return detail
 
-    def _testing(self) -> Subject:
-        extra = self.subject.project.matrix.release.test_variables
-        return replace(self.subject, variables=self.subject.variables | extra)
+    def _testing(self) -> Target:
+        extra = self.target.project.matrix.release.test_variables
+        return replace(self.target, variables=self.target.variables | extra)

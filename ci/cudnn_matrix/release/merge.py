@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.release.flakes import flakes_of, require_opened
 from cudnn_matrix.release.results import LaneRecord, Results, Status, Step, read_results
+from cudnn_matrix.system.errors import CannotRunError
 
 _MISSING = Step("results", Status.ERROR, "this lane is missing: no result holds it")
 

@@ -7,30 +7,29 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cudnn_matrix.checks.hygiene import check_hygiene, require_clean
-from cudnn_matrix.config import CONFIG, Project
-from cudnn_matrix.console import exclusive, say
-from cudnn_matrix.errors import CannotRunError, MatrixError
-from cudnn_matrix.process import cores
-from cudnn_matrix.release.bench import Bench, stored_baseline
+from cudnn_matrix.hygiene.run import check_hygiene, require_clean
+from cudnn_matrix.project.config import CONFIG, Project
 from cudnn_matrix.release.flakes import flakes_of
 from cudnn_matrix.release.grid import cross
+from cudnn_matrix.release.harness import Harness, stored_baseline
 from cudnn_matrix.release.journal import Journal, source_digest
-from cudnn_matrix.release.lane_steps import Tested, failure, run_lane_steps
+from cudnn_matrix.release.lane_steps import LaneOutcome, failure, run_lane_steps
 from cudnn_matrix.release.results import FILE, LaneRecord, Results, Status, Step
 from cudnn_matrix.release.speed import Plan, compare_speed
-from cudnn_matrix.report import findings
 from cudnn_matrix.sdk.gpu import find_gpu
 from cudnn_matrix.sdk.provider import Provider
+from cudnn_matrix.system.console import exclusive, say
+from cudnn_matrix.system.errors import CannotRunError, MatrixError
+from cudnn_matrix.system.process import cores
 
 # A build keeps about this many cores busy, so lanes run side by side only beyond that.
 _CORES_A_LANE = 8
 
 
 def run_release_test(
-    bench: Bench, specs: Sequence[str], baseline: str | None, require_gpu: bool, output: Path
+    harness: Harness, specs: Sequence[str], baseline: str | None, require_gpu: bool, output: Path
 ) -> Results:
-    project = bench.project
+    project = harness.project
     settings = project.matrix.release
     require_gpu = require_gpu or settings.require_gpu
     if not (project.root / CONFIG).exists():
@@ -45,9 +44,9 @@ def run_release_test(
     if baseline and (Path(baseline).is_file() or Path(baseline, FILE).is_file()):
         stored = stored_baseline(Path(baseline), list(settings.workloads), results)
     elif baseline:
-        bench.provider.identify(baseline)
+        harness.provider.identify(baseline)
         specs.insert(0, baseline)
-    lanes = _named(bench.provider, specs)
+    lanes = _named(harness.provider, specs)
 
     with exclusive(folder := project.work_folder("release-test")):
         results.source = source_digest(project.root, output)
@@ -55,8 +54,8 @@ def run_release_test(
         results.steps.append(_hygiene(project))
         abreast = max(1, min(len(lanes), cores() // _CORES_A_LANE))
 
-        def run(name: str) -> Tested:
-            return run_lane_steps(bench, journal, name, lanes[name], cores() // abreast)
+        def run(name: str) -> LaneOutcome:
+            return run_lane_steps(harness, journal, name, lanes[name], cores() // abreast)
 
         with ThreadPoolExecutor(abreast) as pool:
             tested = list(pool.map(run, lanes))
@@ -85,14 +84,14 @@ def _hygiene(project: Project) -> Step:
     listing = ""
     try:
         result = check_hygiene(project, project.work_folder("hygiene.stamp"))
-        listing = findings.hygiene(result)
+        listing = str(result)
         require_clean(result)
     except MatrixError as error:
         return failure("hygiene", error, listing)
     return Step("hygiene", Status.PASSED, "no finding")
 
 
-def _cross(project: Project, tested: Sequence[Tested], results: Results) -> None:
+def _cross(project: Project, tested: Sequence[LaneOutcome], results: Results) -> None:
     if not (probe := project.matrix.release.probe):
         results.notes.append(f"Builds were not crossed with run times: {CONFIG} has no probe.")
         return
@@ -102,24 +101,24 @@ def _cross(project: Project, tested: Sequence[Tested], results: Results) -> None
     say("opening each wheel under each cuDNN")
     with ThreadPoolExecutor(cores()) as pool:
         cells = [
-            pool.submit(cross, probe, build.subject, other.record.name, other.runtime)
+            pool.submit(cross, probe, build.target, other.record.name, other.runtime)
             for build in tested
             for other in tested
-            if build.subject and other.runtime
+            if build.target and other.runtime
         ]
     results.grid = [each.result() for each in cells]
 
 
 def _time(
     project: Project,
-    tested: Sequence[Tested],
+    tested: Sequence[LaneOutcome],
     stored: LaneRecord | None,
     named_baseline: bool,
     require_gpu: bool,
     results: Results,
 ) -> None:
     settings = project.matrix.release
-    able = [t.subject for t in tested if t.subject and t.subject.runtime.can_execute]
+    able = [t.target for t in tested if t.target and t.target.runtime.can_execute]
     unable: dict[str, list[str]] = {}
     for each in tested:
         if each.runtime and not each.runtime.can_execute:
@@ -137,7 +136,7 @@ def _time(
     if not settings.workloads:
         results.notes.append(f"Speed was not judged: {CONFIG} has no workloads.")
         return
-    if named_baseline and not stored and able[0] is not tested[0].subject:
+    if named_baseline and not stored and able[0] is not tested[0].target:
         detail = f"the baseline, {tested[0].record.name}, cannot run here"
         results.steps.append(Step("speed", Status.ERROR, detail))
         return

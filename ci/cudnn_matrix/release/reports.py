@@ -9,26 +9,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cudnn_matrix.checks.evidence import failures_by_test
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.files import all_files
-from cudnn_matrix.process import Env
+from cudnn_matrix.lane.evidence import failures_by_test
 from cudnn_matrix.release.results import Status
-from cudnn_matrix.release.subject import NoSampleError, Run, Subject, written
+from cudnn_matrix.release.target import NoSampleError, Run, Target, written
+from cudnn_matrix.system.errors import CannotRunError
+from cudnn_matrix.system.files import all_files
+from cudnn_matrix.system.process import Env
 
 
 def run_with_reports(
-    subject: Subject, command: Sequence[str], cwd: Path | None, extra: Env, junit: Path | None
+    target: Target, command: Sequence[str], cwd: Path | None, extra: Env, junit: Path | None
 ) -> tuple[Run, dict[str, bool]]:
     """The run, and whether each test that it ran failed. `junit` is a report that it must write."""
     is_fresh = written(junit)
     with TemporaryDirectory() as scratch, _PytestReports(Path(scratch)).open() as pytest:
-        others = subject.variables.get("PYTEST_ADDOPTS", os.getenv("PYTEST_ADDOPTS", ""))
+        others = target.variables.get("PYTEST_ADDOPTS", os.getenv("PYTEST_ADDOPTS", ""))
         asking = {
             "PYTEST_ADDOPTS": f"--junitxml={shlex.quote(str(pytest.pipe))} {others}",
             "GTEST_OUTPUT": "xml:{output}/",
         }
-        with subject.sample(command, cwd, {**extra, **asking}) as run:
+        with target.sample(command, cwd, {**extra, **asking}) as run:
             paths = [each for each in all_files(run.folder) if each.suffix == ".xml"]
             paths += [*pytest.written(), *([junit] if junit and is_fresh() else [])]
             failed, problems = _merged(paths)

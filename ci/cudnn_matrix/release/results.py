@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Struct, field
 
-from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.system.errors import CannotRunError
 
 FORMAT = 1
 TOOL = "cudnn-matrix"
@@ -16,7 +16,7 @@ FILE = "results.json"
 MAX_BYTES = 256 * 2**20
 
 Value = Annotated[float, msgspec.Meta(gt=0)]
-Outcome = Literal["works", "refuses", "takes its own", "breaks"]
+Outcome = Literal["works", "refuses", "falls back", "breaks"]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -105,9 +105,14 @@ class Cell(Struct):
 
     build: str
     runtime: str
-    outcome: Outcome
+    outcome: Literal[Outcome, "takes its own"]
     compatible: bool
     step: Step
+
+    def __post_init__(self) -> None:
+        # As the first release stored it.
+        if self.outcome == "takes its own":
+            self.outcome = "falls back"
 
 
 class Ratio(Struct):

@@ -16,7 +16,7 @@ class Side:
 
 
 @dataclass
-class Race:
+class Benchmark:
     """One workload. A side that fails leaves it."""
 
     workload: str
@@ -54,18 +54,23 @@ class Race:
         )
 
 
-def family_of(races: Sequence[Race]) -> int:
-    return sum(len(race.baseline.timing.figures) * len(race.candidates) for race in races)
+def family_of(benchmarks: Sequence[Benchmark]) -> int:
+    return sum(
+        len(benchmark.baseline.timing.figures) * len(benchmark.candidates)
+        for benchmark in benchmarks
+    )
 
 
 def run_rounds(
-    races: Sequence[Race], threshold: float, has_time: Callable[[], bool]
-) -> Iterator[Race]:
-    """Yields a race before each of its rounds. Those up to the first look ignore the budget."""
-    running = list(races)
-    while running := [race for race in running if race.is_open(threshold, family_of(races))]:
-        for race in running:
-            if race.rounds >= LOOKS[0] and not has_time():
+    benchmarks: Sequence[Benchmark], threshold: float, has_time: Callable[[], bool]
+) -> Iterator[Benchmark]:
+    """Yields a benchmark before each round. Those up to the first look ignore the budget."""
+    running = list(benchmarks)
+    while running := [
+        benchmark for benchmark in running if benchmark.is_open(threshold, family_of(benchmarks))
+    ]:
+        for benchmark in running:
+            if benchmark.rounds >= LOOKS[0] and not has_time():
                 return
-            yield race
-            race.run_round()
+            yield benchmark
+            benchmark.run_round()

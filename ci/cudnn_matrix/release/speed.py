@@ -5,9 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudnn_matrix.config import WorkloadTable
-from cudnn_matrix.console import say
-from cudnn_matrix.errors import CannotRunError
+from cudnn_matrix.project.config import WorkloadTable
 from cudnn_matrix.release.figures import in_unit_of, read_figures
 from cudnn_matrix.release.results import (
     Comparison,
@@ -18,9 +16,11 @@ from cudnn_matrix.release.results import (
     Timing,
     Verdict,
 )
-from cudnn_matrix.release.rounds import Race, Side, family_of, run_rounds
-from cudnn_matrix.release.subject import NoSampleError, Subject, unopened, written
+from cudnn_matrix.release.rounds import Benchmark, Side, family_of, run_rounds
+from cudnn_matrix.release.target import NoSampleError, Target, unopened, written
 from cudnn_matrix.release.traces import blame, read_operations
+from cudnn_matrix.system.console import say
+from cudnn_matrix.system.errors import CannotRunError
 
 
 @dataclass(frozen=True)
@@ -36,27 +36,27 @@ class Plan:
     json: Path | None = None
 
 
-class _Runner:
+class _Sampler:
     """One workload on one lane. A run that gives no sample becomes a step of that lane."""
 
     def __init__(
         self,
         plan: Plan,
         workload: str,
-        subject: Subject,
+        target: Target,
         failure: Status,
         models: dict[str, Series],
     ) -> None:
         """`models` holds the first value of each figure on any side, whose unit all take."""
-        self._plan, self._workload, self._subject = plan, workload, subject
+        self._plan, self._workload, self._target = plan, workload, target
         self._failure, self._models = failure, models
-        self.opened = subject.record.static
+        self.opened = target.record.static
         self.timing = Timing()
         # The figures of the first run, which every later one must give.
         self.names: set[str] = set()
 
     def run(self, traced: bool = False) -> bool:
-        record = self._subject.record
+        record = self._target.record
         try:
             figures = self._figures(traced)
         except NoSampleError as error:
@@ -78,7 +78,7 @@ class _Runner:
             tracing = filter(None, ["CUDNN_MATRIX_TRACE_DIR", plan.trace_variable])
             extra |= dict.fromkeys(tracing, "{output}/traces")
         is_fresh = written(plan.json)
-        with self._subject.sample(table.run, plan.cwd, extra) as run:
+        with self._target.sample(table.run, plan.cwd, extra) as run:
             if run.ending.status != 0:
                 raise NoSampleError(self._failure, f"the command {run.ending}", run.output)
             self.opened |= bool(run.ending.mapped)
@@ -111,28 +111,30 @@ class _Runner:
 
 def compare_speed(
     plan: Plan,
-    baseline: Subject | LaneRecord,
-    candidates: Sequence[Subject],
+    baseline: Target | LaneRecord,
+    candidates: Sequence[Target],
     must_open: bool = True,
 ) -> list[Comparison]:
     """The baseline may be a stored lane. With no candidate, its timings are only recorded."""
     deadline = time.monotonic() + plan.budget
-    races = [
-        race
+    benchmarks = [
+        benchmark
         for name in plan.workloads
-        if (race := _warm_up(plan, name, baseline, candidates, must_open))
+        if (benchmark := _warm_up(plan, name, baseline, candidates, must_open))
     ]
     threshold = plan.threshold / 100
-    for race in run_rounds(races, threshold, lambda: time.monotonic() < deadline):
-        say(f"{race.workload}: round {race.rounds + 1}")
+    for benchmark in run_rounds(benchmarks, threshold, lambda: time.monotonic() < deadline):
+        say(f"{benchmark.workload}: round {benchmark.rounds + 1}")
     comparisons = []
-    for race in races:
-        for side in () if race.broken else race.candidates:
-            ratios = race.ratios(side, threshold, family_of(races))
-            names = race.workload, race.baseline.name, side.name
-            comparison = Comparison(*names, threshold, race.rounds, ratios)
+    for benchmark in benchmarks:
+        for side in () if benchmark.broken else benchmark.candidates:
+            ratios = benchmark.ratios(side, threshold, family_of(benchmarks))
+            names = benchmark.workload, benchmark.baseline.name, side.name
+            comparison = Comparison(*names, threshold, benchmark.rounds, ratios)
             if any(each.verdict is Verdict.SLOWER for each in ratios):
-                comparison.blame = blame(race.baseline.timing.operations, side.timing.operations)
+                comparison.blame = blame(
+                    benchmark.baseline.timing.operations, side.timing.operations
+                )
             comparisons.append(comparison)
     return comparisons
 
@@ -140,15 +142,15 @@ def compare_speed(
 def _warm_up(
     plan: Plan,
     workload: str,
-    baseline: Subject | LaneRecord,
-    candidates: Sequence[Subject],
+    baseline: Target | LaneRecord,
+    candidates: Sequence[Target],
     must_open: bool,
-) -> Race | None:
+) -> Benchmark | None:
     """Each side's first run fills the caches and is traced, so its figures do not count."""
     say(f"{workload}: warming up, with tracing")
-    if isinstance(baseline, Subject):
+    if isinstance(baseline, Target):
         models: dict[str, Series] = {}
-        own = _Runner(plan, workload, baseline, Status.ERROR, models)
+        own = _Sampler(plan, workload, baseline, Status.ERROR, models)
         ready, names, opened = own.run(traced=True), own.names, own.opened
         old, first = baseline.record, Side(baseline.record.name, own.run, own.timing)
     else:
@@ -156,21 +158,21 @@ def _warm_up(
         models = dict(first.timing.figures)
         ready, names, opened = True, set(models), bool(old.mapped) or old.static
     sides = []
-    for subject in candidates:
+    for target in candidates:
         # A command that fails on the baseline too says nothing of the candidate.
-        runner = _Runner(plan, workload, subject, Status.FAILED if ready else Status.ERROR, models)
-        if runner.run(traced=True) and ready and _shares(workload, names, runner.names, subject):
-            sides.append(Side((new := subject.record).name, runner.run, runner.timing))
+        sampler = _Sampler(plan, workload, target, Status.FAILED if ready else Status.ERROR, models)
+        if sampler.run(traced=True) and ready and _shares(workload, names, sampler.names, target):
+            sides.append(Side((new := target.record).name, sampler.run, sampler.timing))
             # A stored lane's folder is another machine's.
             same = old.cudnn == new.cudnn and (old.folder == new.folder or not first.measure)
-            if must_open and not same and not (opened and runner.opened):
+            if must_open and not same and not (opened and sampler.opened):
                 new.steps.append(
-                    unopened(workload, "the baseline" if runner.opened else "the command")
+                    unopened(workload, "the baseline" if sampler.opened else "the command")
                 )
-    return Race(workload, first, sides) if ready and (sides or not candidates) else None
+    return Benchmark(workload, first, sides) if ready and (sides or not candidates) else None
 
 
-def _shares(workload: str, old: set[str], new: set[str], candidate: Subject) -> bool:
+def _shares(workload: str, old: set[str], new: set[str], candidate: Target) -> bool:
     """Whether any figure is on both sides. One that the candidate lost is never a pass."""
     for names, status, detail in (
         (old - new, Status.INCONCLUSIVE, "only the baseline gave"),

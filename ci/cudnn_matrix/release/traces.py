@@ -9,16 +9,16 @@ from typing import Any
 
 import msgspec
 
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.files import all_files
 from cudnn_matrix.release.figures import read_json
 from cudnn_matrix.release.results import Blame, Operation
+from cudnn_matrix.system.errors import CannotRunError
+from cudnn_matrix.system.files import all_files
 
 MAX_BLAMED = 10
 _NEGLIGIBLE = 0.01
 # The PyTorch profiler's categories: work on the GPU, and spans that only enclose operators.
 _ON_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
-_ENCLOSING = ("Trace", "user_annotation", "python_function", "overhead")
+_ENCLOSING = ("Tbenchmark", "user_annotation", "python_function", "overhead")
 
 
 class _Event(msgspec.Struct):

@@ -1,1 +1,1 @@
-"""Renders results."""
+"""Views of results. None decides anything."""

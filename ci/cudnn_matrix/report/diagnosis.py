@@ -1,7 +1,9 @@
 """What `doctor` found, as text and JSON."""
 
-from cudnn_matrix.checks.doctor.routes import Route
-from cudnn_matrix.checks.doctor.run import Diagnosis
+from cudnn_matrix.analysis.findings import as_text as findings_as_text
+from cudnn_matrix.analysis.findings import tally
+from cudnn_matrix.doctor.routes import Route
+from cudnn_matrix.doctor.run import Diagnosis
 from cudnn_matrix.report import findings
 from cudnn_matrix.sdk.model import dotted
 
@@ -25,8 +27,8 @@ def as_text(result: Diagnosis) -> str:
         lines.append("  no cuDNN. `pip install nvidia-cudnn-cu12` installs one")
     if result.routes:
         lines += ["", "Which one wins:", *(f"  {r.user} gets {_outcome(r)}" for r in result.routes)]
-    summary = f"Doctor: {len(result.installs)} installs, {findings.tally(result.findings)}"
-    return "\n".join([*lines, "", findings.as_text(result.findings, summary)])
+    summary = f"Doctor: {len(result.installs)} installs, {tally(result.findings)}"
+    return "\n".join([*lines, "", findings_as_text(result.findings, summary)])
 
 
 def as_json(result: Diagnosis) -> str:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import msgspec
 
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.files import write_together
 from cudnn_matrix.release.results import FILE, Results
 from cudnn_matrix.report.junit import junit
 from cudnn_matrix.report.page import page
 from cudnn_matrix.report.text import markdown
+from cudnn_matrix.system.errors import CannotRunError
+from cudnn_matrix.system.files import write_together
 
 PAGE = "report.html"
 _VIEWS = {"junit.xml": junit, "summary.md": markdown, PAGE: page}

@@ -5,7 +5,7 @@ from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from cudnn_matrix.release.results import Results, Status, Step
-from cudnn_matrix.report.verdict import checks
+from cudnn_matrix.release.verdict import checks
 
 _TAGS = {Status.PASSED: None, Status.FAILED: "failure", Status.SKIPPED: "skipped"}
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cudnn_matrix.release.results import Results
+from cudnn_matrix.release.verdict import checks, reason
 from cudnn_matrix.report.tables import Plot, replays, tables
-from cudnn_matrix.report.verdict import checks, reason
 
 _WIDTH, _MARGIN, _TICK_GAP = 240, 16, 32
 # The roundest come first, and the rest where there is room.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from cudnn_matrix.checks.testing import LaneResult
+from cudnn_matrix.lane.testing import LaneResult
 from cudnn_matrix.sdk.model import Package, Release, dotted
 from cudnn_matrix.sdk.store import Manifest
 

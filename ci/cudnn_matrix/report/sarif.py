@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from cudnn_matrix.checks.findings import RULES, Finding
+from cudnn_matrix.analysis.findings import RULES, Finding
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from cudnn_matrix.release import explanations
 from cudnn_matrix.release.results import Comparison, Flake, Results, Status, Verdict
-from cudnn_matrix.report import wording
+from cudnn_matrix.report import formatting
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def tables(results: Results) -> list[Table]:
 
 def _lanes(results: Results) -> Table:
     rows: list[list[str | Marked]] = [
-        [lane.name, lane.cudnn, lane.evidence, wording.mapped(lane), wording.machine(lane)]
+        [lane.name, lane.cudnn, lane.evidence, formatting.mapped(lane), formatting.machine(lane)]
         if lane.cudnn
         else [lane.name, "", lane.evidence, "", ""]
         for lane in results.lanes
@@ -111,10 +112,12 @@ def _ratios(comparison: Comparison) -> Table:
     band = 1 / (1 + comparison.threshold), 1 + comparison.threshold
     for each in comparison.ratios:
         status = _COLOURS.get(each.verdict, Status.PASSED)
-        values = (wording.quantity(value, each.unit) for value in (each.baseline, each.candidate))
-        verdict = Marked(wording.verdict(each, comparison.threshold), status)
+        values = (
+            formatting.quantity(value, each.unit) for value in (each.baseline, each.candidate)
+        )
+        verdict = Marked(explanations.verdict(each, comparison.threshold), status)
         table.rows.append(
-            [each.name, *values, f"{each.noise:.1%}", wording.interval(each), verdict]
+            [each.name, *values, f"{each.noise:.1%}", explanations.interval(each), verdict]
         )
         table.plots.append(Plot(each.ratio, each.low, each.high, band, status))
     return table
@@ -122,7 +125,12 @@ def _ratios(comparison: Comparison) -> Table:
 
 def _blame(comparison: Comparison) -> Table:
     rows: list[list[str | Marked]] = [
-        [each.name, each.shape, wording.duration(each.added_microseconds), wording.change(each)]
+        [
+            each.name,
+            each.shape,
+            formatting.duration(each.added_microseconds),
+            formatting.change(each),
+        ]
         for each in comparison.blame
     ]
     title = f"Operations to blame in {comparison.workload} on {comparison.candidate}"
@@ -134,15 +142,19 @@ def _flakes(results: Results) -> Table:
     quiet = [each for each in results.flakes if not any(rate.failures for rate in each.rates)]
     for flake in (each for each in results.flakes if each not in quiet):
         for each in flake.rates:
-            rate = Marked(wording.rate(each), Status.FAILED if each.failures else Status.PASSED)
-            rows.append([flake.test, each.lane, rate, wording.difference(flake)])
+            rate = Marked(
+                explanations.rate(each), Status.FAILED if each.failures else Status.PASSED
+            )
+            rows.append([flake.test, each.lane, rate, explanations.difference(flake)])
     rows += _quiet_rows(quiet)
     return Table("Failure rates", ["Test", "Lane", "Rate", "Difference"], rows)
 
 
 def _quiet_rows(quiet: list[Flake]) -> Iterator[list[str | Marked]]:
     """Tests that never failed share a row."""
-    counts = Counter((each.lane, wording.rate(each)) for flake in quiet for each in flake.rates)
+    counts = Counter(
+        (each.lane, explanations.rate(each)) for flake in quiet for each in flake.rates
+    )
     for (lane, rate), count in counts.items():
         name = f"each of {count} tests" if quiet[1:] else quiet[0].test
         yield [name, lane, Marked(rate, Status.PASSED), ""]

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from cudnn_matrix.release.results import Results
+from cudnn_matrix.release.verdict import headline
 from cudnn_matrix.report.render import columns
 from cudnn_matrix.report.tables import Table, replays, tables
-from cudnn_matrix.report.verdict import headline
 
 
 def terminal(results: Results) -> str:

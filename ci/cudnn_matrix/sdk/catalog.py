@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.sdk import pypi
 from cudnn_matrix.sdk.model import OLDEST_CUDNN, Package, Release
 from cudnn_matrix.sdk.store import Store
+from cudnn_matrix.system.errors import CannotRunError
 
 CCACHE = "ccache"
 

@@ -26,9 +26,9 @@ from rattler import (
 )
 from rattler.package_streaming import PackageArchive, download_to_writer, extract
 
-from cudnn_matrix.console import OnProgress
-from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.sdk.model import Package, Release, parse_version
+from cudnn_matrix.system.console import OnProgress
+from cudnn_matrix.system.errors import CannotRunError
 
 _SUBDIRS = (Subdir("linux-64"), Subdir("noarch"))
 

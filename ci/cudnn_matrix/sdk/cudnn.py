@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.process import attempt, prepended, run
 from cudnn_matrix.sdk.model import Version, dotted
+from cudnn_matrix.system.errors import CannotRunError
+from cudnn_matrix.system.process import attempt, prepended, run
 
 # The same layouts as in cmake/FindCUDNN.cmake.
 _MULTIARCH = sysconfig.get_config_var("MULTIARCH") or "x86_64-linux-gnu"

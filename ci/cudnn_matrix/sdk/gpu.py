@@ -1,12 +1,13 @@
-"""The machine's GPU, and which GPUs each cuDNN can run on."""
+"""The machine's GPU."""
 
 import json
 import sys
 from dataclasses import dataclass
 from functools import cache
 
-from cudnn_matrix.process import attempt
+from cudnn_matrix.sdk.known import cudnn_architectures
 from cudnn_matrix.sdk.model import Version, dotted
+from cudnn_matrix.system.process import attempt
 
 # The driver itself is asked, so that CUDA_VISIBLE_DEVICES counts. A child does it, so that no
 # context stays open beside the tests.
@@ -30,20 +31,6 @@ if not (
     numbers = 10 * major.value + minor.value, driver.value // 1000
     print(json.dumps([name.value.decode(), *numbers, release.value.decode()]))
 """
-
-# From each release on: the oldest and the newest architecture that it runs on.
-_ARCHITECTURES: dict[Version, tuple[int, int]] = {
-    (0,): (30, 75),
-    (8, 0): (35, 89),
-    (8, 6): (50, 90),
-    (9, 7): (50, 129),
-    (9, 11): (75, 129),
-}
-
-
-def cudnn_architectures(cudnn: Version) -> range:
-    oldest, newest = _ARCHITECTURES[max(since for since in _ARCHITECTURES if since <= cudnn)]
-    return range(oldest, newest + 1)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cudnn_matrix.console import download_progress, say
-from cudnn_matrix.errors import CannotRunError, did_you_mean
 from cudnn_matrix.sdk import cudnn, pypi
 from cudnn_matrix.sdk.model import Package, Release, best_match, parse_version
 from cudnn_matrix.sdk.provider import Provider
 from cudnn_matrix.sdk.store import Store
+from cudnn_matrix.system.console import download_progress, say
+from cudnn_matrix.system.errors import CannotRunError, did_you_mean
 
 _HEADER = re.compile(r"(.*/)?include/cudnn\w*\.h")
 _PREFIX = "headers-"

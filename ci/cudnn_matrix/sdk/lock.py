@@ -6,11 +6,11 @@ from typing import Literal
 
 import msgspec
 
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.files import write_together
 from cudnn_matrix.sdk import pypi
 from cudnn_matrix.sdk.catalog import Catalog
 from cudnn_matrix.sdk.model import Package
+from cudnn_matrix.system.errors import CannotRunError
+from cudnn_matrix.system.files import write_together
 
 LOCK = Path("ci/sdk-lock.json")
 

@@ -6,9 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudnn_matrix.config import Project
-from cudnn_matrix.console import say
-from cudnn_matrix.errors import CannotRunError, did_you_mean
+from cudnn_matrix.project.config import Project
 from cudnn_matrix.sdk import cudnn
 from cudnn_matrix.sdk.catalog import CCACHE, Catalog, runtime_entry, toolchain_cuda, toolchain_entry
 from cudnn_matrix.sdk.cudnn import Cudnn
@@ -17,6 +15,8 @@ from cudnn_matrix.sdk.lock import LOCK, read_lock
 from cudnn_matrix.sdk.model import Release, Version, best_match, dotted, nearest, parse_version
 from cudnn_matrix.sdk.store import Store
 from cudnn_matrix.sdk.toolchain import Toolchain
+from cudnn_matrix.system.console import say
+from cudnn_matrix.system.errors import CannotRunError, did_you_mean
 
 # cuDNN for CUDA 10 has cuBLAS linked in.
 _FIRST_CUDA_WITH_RUNTIME = 11

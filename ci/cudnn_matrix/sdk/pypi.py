@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from cudnn_matrix.console import OnProgress
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.process import PIP, attempt, run
 from cudnn_matrix.sdk.model import Package, Release, parse_version
+from cudnn_matrix.system.console import OnProgress
+from cudnn_matrix.system.errors import CannotRunError
+from cudnn_matrix.system.process import PIP, attempt, run
 
 CUDA_MAJORS = (11, 12, 13)
 _ONE_WHEEL = ("--no-deps", "--only-binary=:all:", "--no-cache-dir")

@@ -18,10 +18,10 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from cudnn_matrix.console import download_progress, exclusive, say
-from cudnn_matrix.errors import CannotRunError
 from cudnn_matrix.sdk import pypi
 from cudnn_matrix.sdk.model import Package
+from cudnn_matrix.system.console import download_progress, exclusive, say
+from cudnn_matrix.system.errors import CannotRunError
 
 RATTLER = Package("pypi", "py-rattler", "0.30.0")
 

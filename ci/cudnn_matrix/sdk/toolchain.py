@@ -8,10 +8,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.process import attempt, run
-from cudnn_matrix.sdk.gpu import Gpu, cudnn_architectures
+from cudnn_matrix.sdk.gpu import Gpu
+from cudnn_matrix.sdk.known import cudnn_architectures
 from cudnn_matrix.sdk.model import Version, dotted
+from cudnn_matrix.system.errors import CannotRunError
+from cudnn_matrix.system.process import attempt, run
 
 
 def host_compiler() -> list[str]:

@@ -16,8 +16,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.process import PIP, attempt
+from cudnn_matrix.system.errors import CannotRunError
+from cudnn_matrix.system.process import PIP, attempt
 
 
 @dataclass(frozen=True)

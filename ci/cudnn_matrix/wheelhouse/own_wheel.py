@@ -5,8 +5,8 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from cudnn_matrix.errors import CannotRunError
-from cudnn_matrix.process import run
+from cudnn_matrix.system.errors import CannotRunError
+from cudnn_matrix.system.process import run
 
 NAME = "cudnn-matrix"
 _PACKAGE = Path(__file__).resolve().parents[1]

@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from cudnn_matrix.build.wheel import Packaging
-from cudnn_matrix.config import CONFIG, Project
-from cudnn_matrix.console import say
-from cudnn_matrix.errors import did_you_mean
-from cudnn_matrix.files import write_together
+from cudnn_matrix.lane.wheel import Packaging
+from cudnn_matrix.project.config import CONFIG, Project
+from cudnn_matrix.system.console import say
+from cudnn_matrix.system.errors import did_you_mean
+from cudnn_matrix.system.files import write_together
 from cudnn_matrix.wheelhouse import own_wheel
 from cudnn_matrix.wheelhouse.download import Download, Wanted, download
 

@@ -1,0 +1,1 @@
+"""Takes the tool to another project."""

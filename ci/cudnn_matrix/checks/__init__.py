@@ -1,1 +1,0 @@
-"""Judges a source tree or a build."""

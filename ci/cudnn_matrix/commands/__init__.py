@@ -1,0 +1,1 @@
+"""The command line, the Invoke tasks and the Nox sessions: each parses, calls and shows."""

@@ -1,0 +1,1 @@
+"""One lane: the project built against one SDK, and tested on it."""

@@ -1,0 +1,1 @@
+"""The model of a project's ci/matrix.toml."""

@@ -1,0 +1,82 @@
+"""Lists all that a result holds to account, and gives the one verdict."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cudnn_matrix.release import explanations
+from cudnn_matrix.release.results import Results, Status, Step, Verdict, readable
+
+EXIT_STATUS = {
+    Status.PASSED: 0,
+    Status.FAILED: 1,
+    Status.ERROR: 2,
+    Status.INCOMPATIBLE: 2,
+    Status.INCONCLUSIVE: 3,
+}
+_OF_VERDICT = {Verdict.SLOWER: Status.FAILED, Verdict.INCONCLUSIVE: Status.INCONCLUSIVE}
+
+
+@dataclass(frozen=True)
+class Check:
+    group: str
+    step: Step
+
+
+def checks(results: Results) -> list[Check]:
+    found = [Check(results.task, each) for each in results.steps]
+    found += _stability(results)
+    found += [Check(lane.name, each) for lane in results.lanes for each in lane.steps]
+    found += [Check("grid", cell.step) for cell in results.grid]
+    if results.bisection is None:
+        return [*found, *_speed(results)]
+    if suspects := results.bisection.suspects:
+        which = f"one of {', '.join(suspects)}" if suspects[1:] else suspects[0]
+        detail = f"the first bad release is {which}; the last good is {results.bisection.last_good}"
+        status = Status.INCONCLUSIVE if suspects[1:] else Status.PASSED
+        found.append(Check("bisect", Step("search", status, detail)))
+    return found
+
+
+def judged(results: Results) -> Results:
+    """With the worst status of its checks. A result in which nothing passed is no pass."""
+    results = readable(results)
+    worst = max([Status.SKIPPED, *(c.step.status for c in checks(results))], key=list(Status).index)
+    results.status = Status.ERROR if worst is Status.SKIPPED else worst
+    return results
+
+
+def reason(results: Results) -> str:
+    """The first check that decided the verdict. A plain pass needs none."""
+    deciding = [each for each in checks(results) if each.step.status is results.status]
+    if not deciding or (results.status is Status.PASSED and not results.bisection):
+        return ""
+    group, step = deciding[0].group, deciding[0].step
+    where = "" if group == results.task else f"{group}, {step.name}: "
+    return where + step.detail + (f" (and {len(deciding) - 1} more)" if deciding[1:] else "")
+
+
+def headline(results: Results) -> str:
+    return ": ".join(filter(None, [results.task, results.status.upper(), reason(results)]))
+
+
+def _speed(results: Results) -> Iterator[Check]:
+    for each in results.comparisons:
+        for ratio in each.ratios:
+            verdict = explanations.verdict(ratio, each.threshold)
+            detail = f"{verdict}: {explanations.interval(ratio)} times the time of {each.baseline}"
+            status = _OF_VERDICT.get(ratio.verdict, Status.PASSED)
+            yield Check(each.candidate, Step(f"{each.workload}: {ratio.name}", status, detail))
+
+
+def _stability(results: Results) -> Iterator[Check]:
+    for flake in results.flakes:
+        # The lanes that a failure is tied to come first, and so into the headline.
+        for rate in sorted(flake.rates, key=lambda each: each.lane not in flake.tied_to):
+            if rate.failures:
+                detail = "; ".join(
+                    filter(None, [explanations.rate(rate), explanations.difference(flake)])
+                )
+                step = Step(flake.test, Status.FAILED, detail, f"{rate.log}\nReplay: {rate.replay}")
+            else:
+                step = Step(flake.test, Status.PASSED, explanations.rate(rate))
+            yield Check(rate.lane, step)

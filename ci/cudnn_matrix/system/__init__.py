@@ -1,0 +1,1 @@
+"""Processes, files, errors and the console."""
