@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cudnn_matrix.lane.conan import recipe_in
-from cudnn_matrix.lane.wheel import Packaging
+from cudnn_matrix.lane.kinds import kind_of
 from cudnn_matrix.project.config import CONFIG, Project
 from cudnn_matrix.sdk.lock import LOCK, lock_text, read_pins
 from cudnn_matrix.sdk.provider import Provider
@@ -22,9 +22,9 @@ def adopt(root: Path) -> Iterator[str]:
 
     if not (root / "CMakeLists.txt").is_file():
         raise CannotRunError(f"{root} has no CMakeLists.txt: run init in a CMake project's root")
-    has_wheel = Packaging.of(Project.at(root)).has_wheel
+    runner = kind_of(Project.at(root)).runner
     template = Template((_DATA / "matrix.toml.jinja").read_text(), trim_blocks=True)
-    settings = template.render(has_wheel=has_wheel, has_recipe=recipe_in(root) is not None)
+    settings = template.render(test=runner.initial_settings, has_recipe=recipe_in(root) is not None)
     yield _create(root, CONFIG, f"{settings}\n".encode())
 
     project = Project.at(root)
@@ -39,8 +39,7 @@ def adopt(root: Path) -> Iterator[str]:
     if b"cudnn_matrix" not in (root / _NOXFILE).read_bytes():
         yield "  To get the lanes as sessions, add to it:\n" + sessions.decode().partition("\n")[2]
 
-    runner = "pytest on the wheel" if has_wheel else "CTest"
-    yield f"Each lane will run {runner}. `nox --list` shows them. Have git ignore build/."
+    yield f"Each lane will run {runner.name}. `nox --list` shows them. Have git ignore build/."
 
 
 def _create(root: Path, name: Path, content: bytes) -> str:

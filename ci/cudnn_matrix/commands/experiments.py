@@ -136,7 +136,7 @@ def flake(
         harness = options.harness(stack, build, no_venv, preload, static_cudnn, timeout)
         folder = options.output_folder("flake", output)
         targets = harness.targets(cudnn)
-        run_trials(trials, targets)
+        run_trials(trials, targets, harness.executor)
     results.lanes = [each.record for each in targets]
     results.flakes = flakes_of(results.lanes)
     require_opened(results.lanes)
@@ -183,13 +183,14 @@ def bisect(
         raise CannotRunError("bad is either a failure rate (--runs) or a slowdown (--slower)")
     if (any(timing) and not slower) or ((seed or jobs) and not runs):
         raise CannotRunError("the options of timing need --slower; --seed and --jobs need --runs")
-    criterion: bisection.Criterion = bisection.Fails(results.command)
-    if runs:
-        criterion = bisection.FailsOften(options.trials(results.command, runs, seed, jobs, None))
-    elif slower:
-        criterion = bisection.IsSlower(options.plan(results.command, *timing), results)
     with ExitStack() as stack:
         harness = options.harness(stack, build, no_venv, preload, static_cudnn, timeout)
+        criterion: bisection.Criterion = bisection.Fails(results.command)
+        if runs:
+            trials = options.trials(results.command, runs, seed, jobs, None)
+            criterion = bisection.FailsOften(trials, harness.executor)
+        elif slower:
+            criterion = bisection.IsSlower(options.plan(results.command, *timing), results)
         folder = options.output_folder("bisect", output)
         bisection.bisect(harness, good, bad, criterion, results)
     _conclude(results, folder)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import nox
 
-from cudnn_matrix.lane.jobs import Request, run_declared, run_hygiene, run_lane
-from cudnn_matrix.lane.testing import LaneResult
+from cudnn_matrix.lane.declared import run_declared
+from cudnn_matrix.lane.model import LaneResult, Request
+from cudnn_matrix.lane.run import check_sources, run_lane
 from cudnn_matrix.project.config import Project, SessionTable
 from cudnn_matrix.report import render
 from cudnn_matrix.system.console import say
@@ -36,7 +37,7 @@ class Sessions:
         _add("build", f"Build and test on any cuDNN: {usage}", partial(self._lane, None))
 
     def add_hygiene(self) -> None:
-        _add("hygiene", "Check the headers.", lambda _: run_hygiene(self._project))
+        _add("hygiene", "Check the headers.", lambda _: check_sources(self._project))
 
     def add_declared(self) -> None:
         for name, table in self._project.matrix.sessions.items():

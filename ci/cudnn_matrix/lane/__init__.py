@@ -1,1 +1,1 @@
-"""One lane: the project built against one SDK, and tested on it."""
+"""One lane: the project built against one SDK, and tested on it. Begin with run.py."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from cudnn_matrix.lane.protocols import Executor
 from cudnn_matrix.release import statistics
 from cudnn_matrix.release.flakes import Trials, run_trials
 from cudnn_matrix.release.harness import Harness
@@ -55,10 +56,11 @@ class Fails:
 @dataclass
 class FailsOften:
     trials: Trials
+    executor: Executor
     _ends: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     def __call__(self, target: Target, end: str | None) -> Probe:
-        run_trials(self.trials, [target], replaying=False)
+        run_trials(self.trials, [target], self.executor, replaying=False)
         _raise_steps(target.record)
         tallies = target.record.tallies.values()
         seen = len({s for each in tallies for s in each.failing_seeds}), len(self.trials.seeds)

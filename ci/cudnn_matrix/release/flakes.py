@@ -3,11 +3,11 @@
 import secrets
 import shlex
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
 
+from cudnn_matrix.lane.protocols import Executor
 from cudnn_matrix.release import statistics
 from cudnn_matrix.release.reports import run_with_reports
 from cudnn_matrix.release.results import Flake, LaneRecord, Rate, Status, Tally
@@ -41,7 +41,9 @@ def seeds_from(first: int | None, runs: int) -> range:
     return range(first, first + runs)
 
 
-def run_trials(trials: Trials, targets: Sequence[Target], replaying: bool = True) -> None:
+def run_trials(
+    trials: Trials, targets: Sequence[Target], executor: Executor, replaying: bool = True
+) -> None:
     """Fills in each target's record. All get the same seeds, and take turns."""
     progress = Progress(", ".join(each.record.name for each in targets), "trials")
     stopped: dict[str, NoSampleError] = {}
@@ -54,26 +56,26 @@ def run_trials(trials: Trials, targets: Sequence[Target], replaying: bool = True
             stopped.setdefault(target.record.name, error)
             return {}, ""
 
-    with ThreadPoolExecutor(trials.jobs) as pool:
-        jobs = [(target, seed) for seed in trials.seeds for target in targets]
-        for index, (failed, log) in enumerate(pool.map(attempt, jobs)):
-            target, seed = jobs[index]
-            for test in failed:
-                tally = target.record.tallies.setdefault(test, Tally())
-                tally.runs += 1
-                if failed[test]:
-                    tally.failing_seeds.append(seed)
-                    tally.log = tally.log or log
-                    tally.replay = tally.replay or _replay_line(trials, target, seed)
-            progress.update(index + 1, len(jobs))
+    jobs = [(target, seed) for seed in trials.seeds for target in targets]
+    for index, (failed, log) in enumerate(executor.map(attempt, jobs, trials.jobs)):
+        target, seed = jobs[index]
+        for test in failed:
+            tally = target.record.tallies.setdefault(test, Tally())
+            tally.runs += 1
+            if failed[test]:
+                tally.failing_seeds.append(seed)
+                tally.log = tally.log or log
+                tally.replay = tally.replay or _replay_line(trials, target, seed)
+        progress.update(index + 1, len(jobs))
 
-        seeds = [(s, seed) for s in targets if replaying for seed in _to_replay(s.record)]
-        jobs = seeds * REPLAYS if len(trials.seeds) > 1 else []
-        for (target, seed), (failed, _) in zip(jobs, pool.map(attempt, jobs), strict=True):
-            for test, tally in target.record.tallies.items():
-                if test in failed and seed in tally.failing_seeds:
-                    tally.replays += 1
-                    tally.failed_replays += failed[test]
+    seeds = [(s, seed) for s in targets if replaying for seed in _to_replay(s.record)]
+    jobs = seeds * REPLAYS if len(trials.seeds) > 1 else []
+    replays = executor.map(attempt, jobs, trials.jobs)
+    for (target, seed), (failed, _) in zip(jobs, replays, strict=True):
+        for test, tally in target.record.tallies.items():
+            if test in failed and seed in tally.failing_seeds:
+                tally.replays += 1
+                tally.failed_replays += failed[test]
 
     for record in (each.record for each in targets):
         record.seeds = list(trials.seeds)

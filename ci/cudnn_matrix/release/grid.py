@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudnn_matrix.lane.lane import runtime_variables
+from cudnn_matrix.lane.variables import runtime_variables
 from cudnn_matrix.release.results import Cell, Outcome, Status, Step
 from cudnn_matrix.release.target import Run, Target, listed
 from cudnn_matrix.sdk.model import Version, parse_version

@@ -10,7 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cudnn_matrix.lane.environment import Environments
-from cudnn_matrix.lane.lane import Lane, built_lane, runtime_variables, testing_environment
+from cudnn_matrix.lane.executors.local import LocalExecutor
+from cudnn_matrix.lane.model import Lane
+from cudnn_matrix.lane.protocols import Executor
+from cudnn_matrix.lane.run import built_lane, testing_environment
+from cudnn_matrix.lane.variables import runtime_variables
 from cudnn_matrix.project.config import Project
 from cudnn_matrix.release.results import LaneRecord, Results, read_results
 from cudnn_matrix.release.target import Target, record_of
@@ -33,6 +37,7 @@ class Harness:
     isolated: bool = True
     preload: bool = False
     static: bool = False
+    executor: Executor = field(default_factory=LocalExecutor)
     _lanes: dict[str, Lane] = field(default_factory=dict)
 
     @cached_property
@@ -63,12 +68,12 @@ class Harness:
     def sdk(self, spec: str) -> Sdk:
         return self.provider.sdk(spec, own_tools=not self.isolated)
 
-    def lane(self, sdk: Sdk, log: Path | None = None, wheel: Path | None = None) -> Lane:
+    def lane(self, sdk: Sdk, log: Path | None = None, product: Path | None = None) -> Lane:
         if sdk.name not in self._lanes:
-            say(f"{sdk.name}: {'installing' if wheel else 'building'}")
+            say(f"{sdk.name}: {'installing' if product else 'building'}")
             environments = Environments(self.project, self.isolated)
             base = testing_environment(environments, sdk)
-            building = built_lane(environments, sdk, None, base, log=log, wheel=wheel)
+            building = built_lane(environments, sdk, None, base, log=log, product=product)
             self._lanes[sdk.name] = self.stack.enter_context(building)
         return self._lanes[sdk.name]
 

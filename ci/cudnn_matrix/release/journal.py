@@ -17,8 +17,9 @@ from cudnn_matrix.system.process import attempt
 class Entry(msgspec.Struct):
     key: str
     record: LaneRecord
-    wheel: str = ""
-    wheel_digest: str = ""
+    # What was built, if that is a file.
+    product: str = ""
+    product_digest: str = ""
 
 
 class Journal:
@@ -30,8 +31,8 @@ class Journal:
         key = hashlib.sha256(repr((FORMAT, self._source, fresh, inputs)).encode()).hexdigest()
         with suppress(OSError, msgspec.DecodeError):
             entry = msgspec.json.decode((self._folder / f"{lane}.json").read_bytes(), type=Entry)
-            if entry.key == key and entry.wheel_digest == (
-                entry.wheel and file_digest(Path(entry.wheel))
+            if entry.key == key and entry.product_digest == (
+                entry.product and file_digest(Path(entry.product))
             ):
                 steps = entry.record.steps
                 entry.record.steps = [each for each in steps if each.status is not Status.ERROR]

@@ -1,13 +1,13 @@
 """One lane's part of a release test: SDK, build, tests and flake trials."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cudnn_matrix.hygiene.run import check_built, require_clean
-from cudnn_matrix.lane.lane import Lane
-from cudnn_matrix.lane.testing import ctest_command, pytest_command, run_tests
+from cudnn_matrix.lane.kinds import kind_of
+from cudnn_matrix.lane.model import Lane
+from cudnn_matrix.lane.protocols import Executor
+from cudnn_matrix.lane.run import check_product, run_tests
 from cudnn_matrix.release import flakes
 from cudnn_matrix.release.harness import Harness
 from cudnn_matrix.release.journal import Journal, file_digest
@@ -49,16 +49,16 @@ def run_lane_steps(
     log.parent.mkdir(parents=True, exist_ok=True)
     log.unlink(missing_ok=True)
     try:
-        lane = harness.lane(sdk, log, Path(entry.wheel) if entry.wheel else None)
+        lane = harness.lane(sdk, log, Path(entry.product) if entry.product else None)
     except (MatrixError, OSError) as error:
         say(f"{name}: {error}")
         record.steps = [failure("build", error, tail(log))]
         return LaneOutcome(record, sdk.runtime)
-    if lane.wheel:
-        entry.wheel, entry.wheel_digest = str(lane.wheel), file_digest(lane.wheel)
+    if lane.product.is_file():
+        entry.product, entry.product_digest = str(lane.product), file_digest(lane.product)
     target = harness.of_lane(spec, lane, sdk, record)
 
-    steps = _Steps(target, lane, log, cores)
+    steps = _Steps(target, lane, log, cores, harness.executor)
     works: dict[str, Callable[[], str]] = {"build": steps.built, "tests": steps.tests}
     if harness.project.matrix.release.flake_marker:
         works[flakes.STEP] = steps.trials
@@ -86,13 +86,12 @@ class _Steps:
     lane: Lane
     log: Path
     cores: int
+    executor: Executor
 
     def built(self) -> str:
         self.target.record.evidence = "built"
-        result = check_built(self.target.project, self.lane.product)
-        self.log.write_text(str(result) if result.findings else "")
-        require_clean(result)
-        return self.lane.wheel.name if self.lane.wheel else "compiled"
+        check_product(self.lane, self.log.write_text)
+        return self.lane.product.name if self.lane.product.is_file() else "compiled"
 
     def tests(self) -> str:
         target, where = self.target, self.lane.environment
@@ -100,7 +99,7 @@ class _Steps:
         lane = replace(self.lane, environment=replace(where, variables=self._testing().variables))
         arguments = [each.replace("{cores}", str(self.cores)) for each in settings.test_arguments]
         say(f"{target.record.name}: testing, with a time-out of {target.timeout:g} s")
-        result = run_tests(target.project, lane, arguments, self.log, target.timeout)
+        result = run_tests(lane, arguments, target.timeout, self.log)
         # A loader's tests open other releases on purpose, so only our own is asked for here.
         own = frozenset(each for each in result.mapped if not target.is_foreign(each))
         target.note(own)
@@ -119,15 +118,11 @@ class _Steps:
         project, record = self.target.project, self.target.record
         settings = project.matrix.release
         marker, seeds = settings.flake_marker or "", flakes.seeds_from(None, settings.flake_runs)
-        if self.lane.wheel:
-            command = pytest_command(project, self.lane, ["-m", marker])
-            trials = flakes.Trials(["python", *command[1:]], seeds, self.cores)
-        else:
-            # One at a time, since CTest keeps its own records in the build folder.
-            junit = self.lane.folder / "trial.xml"
-            labelled = ["--no-tests=error", "--label-regex", f"^{re.escape(marker)}$"]
-            trials = flakes.Trials(ctest_command(self.lane, junit, labelled), seeds, junit=junit)
-        flakes.run_trials(trials, [target := self._testing()])
+        trial = kind_of(project).runner.trial(self.lane, marker)
+        trials = flakes.Trials(
+            trial.words, seeds, 1 if trial.junit else self.cores, junit=trial.junit
+        )
+        flakes.run_trials(trials, [target := self._testing()], self.executor)
         if record.tallies and target.runtime.can_execute and not (target.openings or record.static):
             record.steps.append(unopened(flakes.STEP))
         tests = "1 test" if len(record.tallies) == 1 else f"{len(record.tallies)} tests"

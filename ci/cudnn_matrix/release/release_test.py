@@ -1,13 +1,12 @@
 """The release test: every lane's steps, the grid of builds and run times, and the workloads."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from cudnn_matrix.hygiene.run import check_hygiene, require_clean
+from cudnn_matrix.lane.run import check_sources
 from cudnn_matrix.project.config import CONFIG, Project
 from cudnn_matrix.release.flakes import flakes_of
 from cudnn_matrix.release.grid import cross
@@ -57,11 +56,10 @@ def run_release_test(
         def run(name: str) -> LaneOutcome:
             return run_lane_steps(harness, journal, name, lanes[name], cores() // abreast)
 
-        with ThreadPoolExecutor(abreast) as pool:
-            tested = list(pool.map(run, lanes))
+        tested = list(harness.executor.map(run, lanes, abreast))
         results.lanes = [each.record for each in tested]
         results.flakes = flakes_of(results.lanes)
-        _cross(project, tested, results)
+        _cross(harness, tested, results)
         _time(project, tested, stored, bool(baseline), require_gpu, results)
         journal.clear()
     return results
@@ -81,32 +79,29 @@ def _named(provider: Provider, specs: Sequence[str]) -> dict[str, str]:
 
 def _hygiene(project: Project) -> Step:
     say("checking the headers")
-    listing = ""
+    listing: list[str] = []
     try:
-        result = check_hygiene(project, project.work_folder("hygiene.stamp"))
-        listing = str(result)
-        require_clean(result)
+        check_sources(project, listing.append)
     except MatrixError as error:
-        return failure("hygiene", error, listing)
+        return failure("hygiene", error, "".join(listing))
     return Step("hygiene", Status.PASSED, "no finding")
 
 
-def _cross(project: Project, tested: Sequence[LaneOutcome], results: Results) -> None:
-    if not (probe := project.matrix.release.probe):
+def _cross(harness: Harness, tested: Sequence[LaneOutcome], results: Results) -> None:
+    if not (probe := harness.project.matrix.release.probe):
         results.notes.append(f"Builds were not crossed with run times: {CONFIG} has no probe.")
         return
     if any(each.record.static for each in tested):
         results.notes.append("Builds were not crossed with run times: cuDNN is linked statically.")
         return
     say("opening each wheel under each cuDNN")
-    with ThreadPoolExecutor(cores()) as pool:
-        cells = [
-            pool.submit(cross, probe, build.target, other.record.name, other.runtime)
-            for build in tested
-            for other in tested
-            if build.target and other.runtime
-        ]
-    results.grid = [each.result() for each in cells]
+    pairs = [
+        (build.target, other.record.name, other.runtime)
+        for build in tested
+        for other in tested
+        if build.target and other.runtime
+    ]
+    results.grid = list(harness.executor.map(lambda pair: cross(probe, *pair), pairs, cores()))
 
 
 def _time(

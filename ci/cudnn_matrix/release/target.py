@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from cudnn_matrix.analysis.binaries import needing
-from cudnn_matrix.lane.lane import BUILD_VARIABLE
+from cudnn_matrix.lane.variables import BUILD_VARIABLE
 from cudnn_matrix.project.config import Project
 from cudnn_matrix.release.results import LaneRecord, Status, Step
 from cudnn_matrix.sdk.cudnn import Cudnn

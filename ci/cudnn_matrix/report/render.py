@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from cudnn_matrix.lane.testing import LaneResult
+from cudnn_matrix.lane.model import LaneResult
 from cudnn_matrix.sdk.model import Package, Release, dotted
 from cudnn_matrix.sdk.store import Manifest
 
@@ -55,7 +55,7 @@ def summary(result: LaneResult) -> str:
     rows += [
         ("tests", f"{outcomes.passed} passed, {outcomes.failed} failed, {skipped.total()} skipped"),
         *(("", f"{count} skipped: {reason}") for reason, count in skipped.most_common()),
-        ("wheel" if lane.wheel else "build", str(lane.product)),
+        (lane.product_kind, str(lane.product)),
         *(("fault", fault) for fault in result.faults),
     ]
     title = f"Lane {lane.folder.name}: {'FAILED' if result.faults else 'passed'}"

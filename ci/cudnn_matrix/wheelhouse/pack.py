@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from cudnn_matrix.lane.wheel import Packaging
+from cudnn_matrix.lane.kinds import kind_of
 from cudnn_matrix.project.config import CONFIG, Project
 from cudnn_matrix.system.console import say
 from cudnn_matrix.system.errors import did_you_mean
@@ -22,8 +22,8 @@ def lane_requirements(project: Project, gpu_cuda: int | None) -> Wanted:
     """What a lane installs; with `gpu_cuda`, on a GPU and with that CUDA's toolchain."""
     if not (project.root / CONFIG).exists():
         return Wanted([])
-    packaging, test = Packaging.of(project), project.matrix.test
-    requires = [*packaging.build_requires, *packaging.dependencies, *test.requires]
+    builder, test = kind_of(project).builder, project.matrix.test
+    requires = [*builder.build_requires, *builder.dependencies, *test.requires]
     if gpu_cuda:
         requires += [each.replace("{cuda}", str(gpu_cuda)) for each in test.gpu_requires]
     return Wanted(requires, project.matrix.build.header_requires)

@@ -1,54 +1,20 @@
-"""The jobs behind the sessions: a lane from end to end, and the project's own commands."""
+"""Runs the sessions that a project declares in the [sessions] tables of its matrix.toml."""
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
-from cudnn_matrix.hygiene.run import check_built, check_hygiene, require_clean
 from cudnn_matrix.lane.environment import Environment, Environments
-from cudnn_matrix.lane.lane import Lane, built_lane, testing_environment
-from cudnn_matrix.lane.testing import LaneResult, run_tests
-from cudnn_matrix.lane.wheel import Packaging
-from cudnn_matrix.project.config import CPU, Project, SessionTable
+from cudnn_matrix.lane.kinds import kind_of
+from cudnn_matrix.lane.model import LaneResult, Request
+from cudnn_matrix.lane.run import built_lane, fetch_sdk, run_tests
+from cudnn_matrix.project.config import Project, SessionTable
 from cudnn_matrix.sdk.gpu import find_gpu
-from cudnn_matrix.sdk.model import dotted
-from cudnn_matrix.sdk.provider import Provider, Sdk
 from cudnn_matrix.system.console import say
 from cudnn_matrix.system.errors import ProjectError
 from cudnn_matrix.system.files import source_files
 from cudnn_matrix.system.watch import supervise
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user gave a session."""
-
-    spec: str | None
-    arch: str | None
-    arguments: Sequence[str]
-    isolated: bool
-
-
-def run_hygiene(project: Project) -> None:
-    result = check_hygiene(project, project.work_folder("hygiene.stamp"))
-    print(result)
-    require_clean(result)
-
-
-def run_lane(project: Project, spec: str, request: Request) -> LaneResult:
-    """The main job. Hygiene needs no build, so it comes first and fails within seconds."""
-    environments = Environments(project, request.isolated)
-    sdk = _sdk(project, spec, request, python=None)
-    run_hygiene(project)
-    with built_lane(
-        environments, sdk, request.arch, testing_environment(environments, sdk)
-    ) as lane:
-        if (built := check_built(project, lane.product)).findings:
-            print(built)
-            require_clean(built)
-        return _test(project, lane, request.arguments)
 
 
 def run_declared(
@@ -58,7 +24,7 @@ def run_declared(
     environments = Environments(project, request.isolated)
     requires = [each.replace("{root}", str(project.root)) for each in session.requires]
     if session.build is not None:
-        requires += Packaging.of(project).dependencies
+        requires += kind_of(project).builder.dependencies
     if session.test:
         requires += project.matrix.test.requires
     base = environments.shared(f"session-{name}", requires)
@@ -66,23 +32,14 @@ def run_declared(
         _run_commands(project, session, request, base, project.work_folder())
         return None
     usual = session.gpu_build if session.gpu_build and find_gpu() else session.build
-    sdk = _sdk(project, usual if request.spec is None else request.spec, request, base.python)
+    spec = usual if request.spec is None else request.spec
+    sdk = fetch_sdk(project, spec, request.isolated, base.python)
     with built_lane(environments, sdk, request.arch, base) as lane:
         _run_commands(project, session, request, lane.environment, lane.build_folder)
-        return _test(project, lane, request.arguments) if session.test else None
-
-
-def _sdk(project: Project, spec: str, request: Request, python: Path | None) -> Sdk | None:
-    if spec == CPU:
-        return None
-    sdk = Provider(project).sdk(spec, python=python, own_tools=not request.isolated)
-    say(f"cuDNN {dotted(sdk.cudnn.version)} in {sdk.cudnn.root}, with {sdk.toolchain.nvcc}")
-    return sdk
-
-
-def _test(project: Project, lane: Lane, arguments: Sequence[str]) -> LaneResult:
-    say("running the tests")
-    return run_tests(project, lane, arguments, None, project.matrix.test.timeout)
+        if not session.test:
+            return None
+        say("running the tests")
+        return run_tests(lane, request.arguments, project.matrix.test.timeout)
 
 
 def _run_commands(

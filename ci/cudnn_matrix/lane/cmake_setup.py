@@ -1,15 +1,14 @@
-"""What CMake is told of a lane, and the build of a project that has no wheel."""
+"""What CMake is told of a lane, for every builder that ends up running it."""
 
 import os
 import shutil
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from cudnn_matrix.lane import conan
 from cudnn_matrix.lane.environment import Environment
-from cudnn_matrix.project.config import Project
+from cudnn_matrix.lane.model import BuildJob
 from cudnn_matrix.sdk.cudnn import Cudnn
 from cudnn_matrix.sdk.provider import Sdk, machine_ccache
 from cudnn_matrix.sdk.store import Store
@@ -40,23 +39,10 @@ class Build:
         if supervise(command, {**self.variables, **(extra or {})}, self.root, self.log).status:
             raise ProjectError("the build failed" + ("" if self.log else "; the cause is above"))
 
-    def compile(self) -> None:
-        say("compiling")
-        defines = {"CMAKE_BUILD_TYPE": "Release", **self.defines}
-        options = [f"-D{name}={value}" for name, value in defines.items()]
-        self.run(["cmake", "--no-warn-unused-cli", "-S", self.root, "-B", self.folder, *options])
-        self.run(["cmake", "--build", self.folder])
 
-
-def prepare(
-    project: Project,
-    builder: Environment,
-    sdk: Sdk | None,
-    architectures: Sequence[str],
-    lane: Path,
-    log: Path | None,
-) -> Build:
+def prepare(job: BuildJob, environment: Environment) -> Build:
     """Runs Conan and starts CMake afresh, if anything that CMake would cache has changed."""
+    project, sdk, lane = job.project, job.sdk, job.folder
     if not (project.root / "CMakeLists.txt").is_file():
         raise CannotRunError(f"{project.root} has no CMakeLists.txt")
     settings = project.matrix.build
@@ -70,7 +56,7 @@ def prepare(
             if _has_find_module(project.root)
             else {"CMAKE_MODULE_PATH": str(_FIND_MODULE.parent)}
         ),
-        **({"CMAKE_CUDA_ARCHITECTURES": ";".join(architectures)} if sdk else {}),
+        **({"CMAKE_CUDA_ARCHITECTURES": ";".join(job.architectures)} if sdk else {}),
         **(_whereabouts(sdk, lane / "links") if sdk else {}),
         **{f"CMAKE_{each}_COMPILER_LAUNCHER": str(ccache) for each in ("CXX", "CUDA") if ccache},
         **settings.defines,
@@ -78,7 +64,7 @@ def prepare(
     }
     stamp = Stamp(
         lane / "stamp",
-        (defines, settings.conan_home, builder.python, sys.base_prefix, tools_folder()),
+        (defines, settings.conan_home, environment.python, sys.base_prefix, tools_folder()),
         sdk and (sdk.cudnn, sdk.toolchain),
         host_compiler(),
         [os.environ.get(name) for name in _CACHED_VARIABLES],
@@ -86,7 +72,7 @@ def prepare(
     )
     if not stamp.is_current():
         (lane / "stamp").unlink(missing_ok=True)
-        for stale in ("conan", "cmake", "links"):
+        for stale in ("conan", job.build_folder.name, "links"):
             shutil.rmtree(lane / stale, ignore_errors=True)
         if sdk:
             sdk.toolchain.verify()
@@ -96,7 +82,7 @@ def prepare(
             conan.install(project, recipe, sdk, lane / "conan")
         stamp.write()
 
-    variables = builder.variables | {
+    variables = environment.variables | {
         "CMAKE_GENERATOR": "Ninja",
         "CCACHE_BASEDIR": str(project.root),
         "CCACHE_DIR": os.environ.get("CCACHE_DIR", str(Store().compiler_cache)),
@@ -104,7 +90,7 @@ def prepare(
     if sdk and " " in str(sdk.toolchain.target_dir):
         # CMake cuts at the space the library path that it learns from nvcc.
         variables |= prepended("LIBRARY_PATH", [sdk.toolchain.target_dir / "lib"])
-    return Build(project.root, lane / "cmake", defines, variables, log)
+    return Build(project.root, job.build_folder, defines, variables, job.log)
 
 
 def _whereabouts(sdk: Sdk, links: Path) -> dict[str, str]:

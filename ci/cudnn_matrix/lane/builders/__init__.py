@@ -1,0 +1,1 @@
+"""One file for each way to build a project. See `Builder` in lane/protocols.py."""

@@ -1,0 +1,44 @@
+"""What varies: how a project is built, how its tests are run, and where jobs run."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from cudnn_matrix.lane.environment import Environment
+from cudnn_matrix.lane.model import BuildJob, Lane, TrialCommand
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+class Builder(Protocol):
+    # The word for what it makes, such as "wheel".
+    product_kind: str
+    # The Python packages that the build needs, and those that the product needs.
+    build_requires: Sequence[str]
+    dependencies: Sequence[str]
+
+    def build(self, job: BuildJob) -> Path:
+        """Returns the product: a file, which can be installed again later, or a folder."""
+
+    def install(self, job: BuildJob, product: Path) -> Environment:
+        """Returns the environment in which the tests find the product."""
+
+
+class Runner(Protocol):
+    name: str
+    # What `init` writes in [test].
+    initial_settings: str
+
+    def command(self, lane: Lane, junit: Path, arguments: Sequence[str], logged: bool) -> list[str]:
+        """Runs the tests, and writes `junit`. If `logged`, nobody watches its output."""
+
+    def trial(self, lane: Lane, marker: str) -> TrialCommand:
+        """Runs the tests that bear `marker`."""
+
+
+class Executor(Protocol):
+    def map(
+        self, work: Callable[[Job], Result], jobs: Iterable[Job], at_once: int
+    ) -> Iterator[Result]:
+        """Does up to `at_once` jobs at a time, and yields their results in the jobs' order."""

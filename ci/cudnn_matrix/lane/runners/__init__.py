@@ -1,0 +1,1 @@
+"""One file for each way to run a project's tests. See `Runner` in lane/protocols.py."""
