@@ -1,5 +1,5 @@
 """What a project's tasks.py imports."""
 
-from cudnn_matrix.commands.tasks import collection
+from cudnn_matrix.commands.invoke_tasks import collection
 
 __all__ = ["collection"]

@@ -7,11 +7,10 @@ import subprocess
 from functools import cache
 
 import pytest
-from invoke.parser import Parser
 from manual import PAGES, ROOT, examples
 from markdown_it import MarkdownIt
 
-from cudnn_matrix.commands.tasks import collection
+from cudnn_matrix.commands.program import program
 from cudnn_matrix.project.config import CONFIG, Project
 
 PROGRAMS = ("invoke", "cudnn-matrix")
@@ -35,7 +34,6 @@ def test_commands_run_in_a_project_that_has_yet_to_adopt_the_tool(page, blocks, 
 @examples("sh", "sh run")
 def test_commands_name_real_sessions_tasks_and_options(page, blocks):
     """For those that need a GPU, a container engine or many minutes."""
-    parser = Parser(collection.to_contexts())
     for line, text in blocks:
         for command in text.replace("\\\n", " ").splitlines():
             words = shlex.split(re.split(r" -- | [|>] ", command)[0], comments=True)
@@ -43,8 +41,9 @@ def test_commands_name_real_sessions_tasks_and_options(page, blocks):
                 for name in words[words.index("-s") + 1 :]:
                     assert name.startswith("-") or name in sessions(), f"{page.name}:{line}"
             elif task := next((i for i, w in enumerate(words[:3], 1) if w in PROGRAMS), None):
-                # `report` takes folders in a way of its own.
-                parser.parse_argv(words[task:] if words[task] != "report" else ["report"])
+                name, *arguments = words[task:]
+                if not (name.startswith("-") or "--help" in arguments):
+                    program.commands[name].make_context(name, arguments)
 
 
 @examples("toml")

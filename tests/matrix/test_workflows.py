@@ -8,8 +8,8 @@ from pathlib import Path
 import yaml
 from invoke.parser import Parser
 
-from cudnn_matrix.commands.tasks import collection
 from cudnn_matrix.project.config import Project
+from cudnn_matrix.tasks import collection
 
 ROOT = Path(__file__).resolve().parents[2]
 

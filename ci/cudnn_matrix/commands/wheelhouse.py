@@ -1,47 +1,50 @@
-"""The task that packs the tools. docs/containers.md is its manual."""
+"""`cudnn-matrix wheelhouse`"""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from invoke.context import Context
-from invoke.tasks import task
+import click
 
+from cudnn_matrix.commands import options
+from cudnn_matrix.commands.parsing import (
+    Command,
+    Matching,
+)
 from cudnn_matrix.project.config import Project
 from cudnn_matrix.system.errors import CannotRunError
 
-_OLDEST_MINOR = 11
 
-
-@task(
-    iterable=["without"],
-    auto_shortflags=False,
-    help={
-        "python": "The host's version of Python, such as 3.12. By default, this one's.",
-        "without": "Packages that the host has, with commas between; repeatable.",
-        "cuda": "Add the tests' GPU requirements, for this major version of CUDA.",
-        "output": "The folder for the wheels. By default, build/wheelhouse.",
-    },
+@click.command(cls=Command)
+@click.option(
+    "--python",
+    type=Matching("version", r"3\.(1[1-9]|[2-9]\d)(\.\d+)?", "a version from 3.11 on"),
+    help="The host's version of Python, such as 3.12.",
+    show_default="this one's",
 )
+@click.option(
+    "--without",
+    metavar="NAMES",
+    multiple=True,
+    help="Packages that the host has, with commas between. Repeatable.",
+)
+@click.option(
+    "--cuda",
+    type=Matching("major", r"[1-9]\d", "a major version such as 13"),
+    help="Add the tests' GPU requirements, for this version of CUDA.",
+)
+@options.output("build/wheelhouse", "The folder for the wheels.")
 def wheelhouse(
-    _: Context,
-    without: list[str],
-    python: str | None = None,
-    cuda: str | None = None,
-    output: str | None = None,
+    python: str | None, without: Sequence[str], cuda: str | None, output: Path | None
 ) -> None:
-    """Pack the tools and what the lanes require, for a host with no network."""
+    """Pack the tools' and the lanes' wheels for an offline host."""
     from packaging.utils import canonicalize_name
 
     from cudnn_matrix.wheelhouse.pack import lane_requirements, pack
 
-    version = re.fullmatch(r"3\.(\d\d)(\.\d+)?", python or "", re.A)
-    if python is not None and not (version and int(version[1]) >= _OLDEST_MINOR):
-        raise CannotRunError(f"--python takes a version from 3.{_OLDEST_MINOR} on, not '{python}'")
-    if cuda is not None and not re.fullmatch(r"[1-9]\d", cuda, re.A):
-        raise CannotRunError(f"--cuda takes a major version such as 13, not '{cuda}'")
     names = {canonicalize_name(each) for each in re.findall(r"[^,\s]+", ",".join(without))}
     project = Project.around(Path.cwd())
-    folder = Path(output).resolve() if output else project.work_folder("wheelhouse")
+    folder = output.resolve() if output else project.work_folder("wheelhouse")
     if folder.is_file():
         raise CannotRunError(f"--output takes a folder, and {folder} is a file")
 

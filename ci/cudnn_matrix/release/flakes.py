@@ -12,7 +12,7 @@ from cudnn_matrix.release import statistics
 from cudnn_matrix.release.reports import run_with_reports
 from cudnn_matrix.release.results import Flake, LaneRecord, Rate, Status, Tally
 from cudnn_matrix.release.target import NoSampleError, Target, unopened
-from cudnn_matrix.system.console import Progress
+from cudnn_matrix.system.console import progress
 from cudnn_matrix.system.files import LOG_TAIL
 
 STEP = "trials"
@@ -45,7 +45,6 @@ def run_trials(
     trials: Trials, targets: Sequence[Target], executor: Executor, replaying: bool = True
 ) -> None:
     """Fills in each target's record. All get the same seeds, and take turns."""
-    progress = Progress(", ".join(each.record.name for each in targets), "trials")
     stopped: dict[str, NoSampleError] = {}
 
     def attempt(job: tuple[Target, int]) -> tuple[dict[str, bool], str]:
@@ -57,16 +56,17 @@ def run_trials(
             return {}, ""
 
     jobs = [(target, seed) for seed in trials.seeds for target in targets]
-    for index, (failed, log) in enumerate(executor.map(attempt, jobs, trials.jobs)):
-        target, seed = jobs[index]
-        for test in failed:
-            tally = target.record.tallies.setdefault(test, Tally())
-            tally.runs += 1
-            if failed[test]:
-                tally.failing_seeds.append(seed)
-                tally.log = tally.log or log
-                tally.replay = tally.replay or _replay_line(trials, target, seed)
-        progress.update(index + 1, len(jobs))
+    with progress(", ".join(each.record.name for each in targets), "trials") as on_progress:
+        for index, (failed, log) in enumerate(executor.map(attempt, jobs, trials.jobs)):
+            target, seed = jobs[index]
+            for test in failed:
+                tally = target.record.tallies.setdefault(test, Tally())
+                tally.runs += 1
+                if failed[test]:
+                    tally.failing_seeds.append(seed)
+                    tally.log = tally.log or log
+                    tally.replay = tally.replay or _replay_line(trials, target, seed)
+            on_progress(index + 1, len(jobs))
 
     seeds = [(s, seed) for s in targets if replaying for seed in _to_replay(s.record)]
     jobs = seeds * REPLAYS if len(trials.seeds) > 1 else []

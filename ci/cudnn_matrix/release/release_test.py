@@ -17,7 +17,7 @@ from cudnn_matrix.release.results import FILE, LaneRecord, Results, Status, Step
 from cudnn_matrix.release.speed import Plan, compare_speed
 from cudnn_matrix.sdk.gpu import find_gpu
 from cudnn_matrix.sdk.provider import Provider
-from cudnn_matrix.system.console import exclusive, say
+from cudnn_matrix.system.console import exclusive, progress, say
 from cudnn_matrix.system.errors import CannotRunError, MatrixError
 from cudnn_matrix.system.process import cores
 
@@ -56,7 +56,12 @@ def run_release_test(
         def run(name: str) -> LaneOutcome:
             return run_lane_steps(harness, journal, name, lanes[name], cores() // abreast)
 
-        tested = list(harness.executor.map(run, lanes, abreast))
+        tested: list[LaneOutcome] = []
+        with progress("release test", "lanes") as on_progress:
+            on_progress(0, len(lanes))
+            for each in harness.executor.map(run, lanes, abreast):
+                tested.append(each)
+                on_progress(len(tested), len(lanes))
         results.lanes = [each.record for each in tested]
         results.flakes = flakes_of(results.lanes)
         _cross(harness, tested, results)

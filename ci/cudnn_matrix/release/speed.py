@@ -17,9 +17,10 @@ from cudnn_matrix.release.results import (
     Verdict,
 )
 from cudnn_matrix.release.rounds import Benchmark, Side, family_of, run_rounds
+from cudnn_matrix.release.statistics import LOOKS
 from cudnn_matrix.release.target import NoSampleError, Target, unopened, written
 from cudnn_matrix.release.traces import blame, read_operations
-from cudnn_matrix.system.console import say
+from cudnn_matrix.system.console import progress, say
 from cudnn_matrix.system.errors import CannotRunError
 
 
@@ -123,8 +124,9 @@ def compare_speed(
         if (benchmark := _warm_up(plan, name, baseline, candidates, must_open))
     ]
     threshold = plan.threshold / 100
-    for benchmark in run_rounds(benchmarks, threshold, lambda: time.monotonic() < deadline):
-        say(f"{benchmark.workload}: round {benchmark.rounds + 1}")
+    with progress("timing", "rounds at most") as on_progress:
+        for _ in run_rounds(benchmarks, threshold, lambda: time.monotonic() < deadline):
+            on_progress(sum(each.rounds for each in benchmarks), LOOKS[-1] * len(benchmarks))
     comparisons = []
     for benchmark in benchmarks:
         for side in () if benchmark.broken else benchmark.candidates:

@@ -1,0 +1,56 @@
+"""`cudnn-matrix bisect`"""
+
+from dataclasses import astuple
+from pathlib import Path
+
+import click
+
+from cudnn_matrix.commands import options
+from cudnn_matrix.commands.parsing import SPEC, CommandWithWords
+
+
+@click.command(cls=CommandWithWords, options_metavar="[OPTIONS] -- COMMAND")
+@click.option("--good", type=SPEC, required=True, help="A cuDNN on which the command is good.")
+@click.option("--bad", type=SPEC, required=True, help="One on which it is bad, older or newer.")
+@click.option(
+    "--runs", type=options.RUNS, metavar="N", help="Bad is a higher failure rate, in so many runs."
+)
+@options.seed
+@options.jobs
+@options.flag("--slower", "Bad is a slowdown against the good end.")
+@options.timing
+@options.running
+@options.output("build/results/bisect")
+def bisect(
+    good: str,
+    bad: str,
+    runs: int | None,
+    seed: int | None,
+    jobs: int,
+    slower: bool,
+    timing: options.Timing,
+    running: options.Running,
+    output: Path | None,
+    words: list[str],
+) -> None:
+    """Find the first release on which a command is bad."""
+    from cudnn_matrix.commands import experiments
+    from cudnn_matrix.release import bisection
+    from cudnn_matrix.release.flakes import Trials, seeds_from
+    from cudnn_matrix.release.results import Results
+
+    results = Results(task="bisect", command=experiments.required(words))
+    if runs and slower:
+        raise click.UsageError("bad is either a failure rate (--runs) or a slowdown (--slower)")
+    if (any(astuple(timing)) and not slower) or ((seed is not None or jobs > 1) and not runs):
+        raise click.UsageError("the options of timing need --slower; --seed and --jobs need --runs")
+    with experiments.open_harness(running) as harness:
+        criterion: bisection.Criterion = bisection.Fails(words)
+        if runs:
+            trials = Trials(words, seeds_from(seed, runs), jobs, Path.cwd())
+            criterion = bisection.FailsOften(trials, harness.executor)
+        elif slower:
+            criterion = bisection.IsSlower(experiments.plan(words, timing), results)
+        folder = experiments.output_folder("bisect", output)
+        bisection.bisect(harness, good, bad, criterion, results)
+    experiments.conclude(results, folder)
