@@ -57,7 +57,7 @@ def registry(tmp_path, monkeypatch):
 @pytest.fixture
 def sample(scratch):
     shutil.copytree(ROOT / "tests/matrix/sample", scratch, dirs_exist_ok=True)
-    shutil.copy(ROOT / "noxfile.py", scratch)
+    shutil.copy(ROOT / "ci/cudnn_matrix/data/noxfile.py.txt", scratch / "noxfile.py")
     fakes.write(scratch, {"cmake/FindCUDNN.cmake": (ROOT / "cmake/FindCUDNN.cmake").read_text()})
     return scratch
 

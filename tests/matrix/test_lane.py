@@ -106,6 +106,33 @@ def test_declared_sessions(nox, sample):
     assert "went on" in nox("fail", passes=False)
 
 
+def test_a_plain_session_gets_a_lane(nox, sample, tmp_path):
+    fakes.write(tmp_path / "an sdk", fakes.cudnn("9.10.2"))
+    own = """
+import nox
+
+@nox.session
+def own(session):
+    with sessions.build(session, "cpu") as build:
+        build.run("python", "-m", "sample.probe")
+        build.test()
+"""
+    (sample / "noxfile.py").write_text((sample / "noxfile.py").read_text() + own)
+    assert "1 passed" in nox("own", "--cudnn", "../an sdk", "-k", "opens")
+    assert "is not a version" in nox("own", "--cudnn", "nowhere", passes=False)
+
+
+@pytest.mark.parametrize(
+    ("flags", "isolated"),
+    [([], True), (["-fb", "none"], False), (["--force-venv-backend=none"], False)],
+)
+def test_nox_says_whether_environments_are_made(sample, flags, isolated):
+    subprocess.run(
+        [sys.executable, "-m", "nox", *flags, "-s", "echo", "--", "--no-venv"], check=True
+    )
+    assert (sample / "build/envs").exists() == isolated
+
+
 def test_a_wheel_gets_an_environment_of_its_own(scratch, registry):
     registry.add_wheel("shared", "1.0", {"shared.py": "NAME = 'shared'"})
     wheel = registry.add_wheel("built", "1.0", {"built.py": "from shared import NAME"})

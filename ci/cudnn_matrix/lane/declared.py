@@ -10,7 +10,6 @@ from cudnn_matrix.lane.kinds import kind_of
 from cudnn_matrix.lane.model import LaneResult, Request
 from cudnn_matrix.lane.run import built_lane, fetch_sdk, run_tests
 from cudnn_matrix.project.config import Project, SessionTable
-from cudnn_matrix.sdk.gpu import find_gpu
 from cudnn_matrix.system.console import say
 from cudnn_matrix.system.errors import ProjectError
 from cudnn_matrix.system.files import source_files
@@ -31,8 +30,7 @@ def run_declared(
     if session.build is None:
         _run_commands(project, session, request, base, project.work_folder())
         return None
-    usual = session.gpu_build if session.gpu_build and find_gpu() else session.build
-    spec = usual if request.spec is None else request.spec
+    spec = request.spec_or(session.build, session.gpu_build)
     sdk = fetch_sdk(project, spec, request.isolated, base.python)
     with built_lane(environments, sdk, request.arch, base) as lane:
         _run_commands(project, session, request, lane.environment, lane.build_folder)

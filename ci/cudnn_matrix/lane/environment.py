@@ -29,7 +29,12 @@ def _create(folder: Path) -> None:
     venv.create(folder, clear=True, symlinks=True)
 
 
-def _isolated(*prefixes: Path) -> Environment:
+def calling_environment() -> Environment:
+    return Environment(Path(sys.executable), prepended("PATH", [tools_folder()]))
+
+
+def virtual_environment(*prefixes: Path) -> Environment:
+    """The first prefix's interpreter, with the programs of them all."""
     bins = [prefix / "bin" for prefix in prefixes]
     variables = {"PYTHONPATH": "", **prepended("PATH", [*bins, tools_folder()])}
     return Environment(bins[0] / "python", variables)
@@ -45,9 +50,9 @@ class Environments:
     def shared(self, name: str, requires: Sequence[str], bare: Sequence[str] = ()) -> Environment:
         """An environment with `requires`, and with `bare` less their dependencies."""
         if not self.isolated:
-            return Environment(Path(sys.executable), prepended("PATH", [tools_folder()]))
+            return calling_environment()
         folder = self.project.work_folder("envs", name)
-        environment = _isolated(folder)
+        environment = virtual_environment(folder)
         pins = [self.project.root / each for each in [self.project.matrix.constraints] if each]
         inputs = (folder, sys.base_prefix, requires, bare, [each.read_bytes() for each in pins])
         stamp = Stamp(folder / "stamp", *inputs)
@@ -72,7 +77,7 @@ class Environments:
             run([*PIP, "install", "--no-compile", f"--target={folder}", *alone])
             return Environment(base.python, base.variables | prepended("PYTHONPATH", [folder]))
         prefix = base.python.parent.parent
-        environment = _isolated(folder, prefix)
+        environment = virtual_environment(folder, prefix)
         _create(folder)
         _install(environment, *alone)
         # CuPy looks for NVIDIA's wheels under site.PREFIXES, not along sys.path.

@@ -7,6 +7,7 @@ from pathlib import Path
 from cudnn_matrix.lane.environment import Environment, Environments
 from cudnn_matrix.lane.evidence import Outcomes
 from cudnn_matrix.project.config import Project
+from cudnn_matrix.sdk.gpu import find_gpu
 from cudnn_matrix.sdk.provider import Sdk
 
 
@@ -18,6 +19,11 @@ class Request:
     arch: str | None
     arguments: Sequence[str]
     isolated: bool
+
+    def spec_or(self, usual: str, on_gpu: str | None) -> str:
+        if self.spec is not None:
+            return self.spec
+        return on_gpu if on_gpu and find_gpu() else usual
 
 
 @dataclass(frozen=True)
