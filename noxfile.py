@@ -1,7 +1,7 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#   "click>=8.2", "cmake", "conan>=2.20", "filelock", "invoke>=3", "jinja2", "msgspec", "ninja",
+#   "click>=8.4", "cmake", "conan>=2.20", "filelock", "invoke>=3", "jinja2", "msgspec", "ninja",
 #   "nox>=2025.2.9", "packaging", "pip>=25.1", "platformdirs", "psutil", "pyelftools",
 #   "pyproject-hooks", "pyyaml", "remotezip", "rich", "scipy", "wheel",
 # ]
