@@ -35,6 +35,7 @@ ROOT = Path(__file__).resolve().parents[2]
         (["flake", "--cudnn", "a", "--runs", "x", "--", "true"], "'x' is not a valid"),
         (["flake", "--cudnn", "a", "--runs", "100001", "--", "true"], "1<=x<=100000"),
         (["flake", "--cudnn", "a", "--timeout", "nan", "--", "true"], "a positive number"),
+        (["flake", "--cudnn", "9.0", "9.1", "--", "true"], "extra argument (9.1)"),
         (["bisect", "--good", "9", "--", "true"], "Missing option '--bad'"),
         (["release-test"], "no ci/matrix.toml"),
         (["report"], "Missing argument 'DIR...'"),

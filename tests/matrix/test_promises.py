@@ -145,8 +145,21 @@ def test_folders_chains_and_commands(received):
     assert (got["dir"], got["output"]) == ((Path("a"), Path("b"), Path("init")), Path("scan"))
     chain = received("--echo", "hygiene", "scan", "sdk.lock", "sdk.fetch", "-c", "9")
     assert [name for name, _ in chain] == ["hygiene", "sdk.lock", "sdk.fetch"]
+    assert received("release-test", "--output", "") == received("release-test")
     words = ["a b", "--help", "--", "init"]
     assert received("flake", "--cudnn", "9", "--", *words)[0][1]["words"] == words
+
+
+def test_the_tasks_among_a_projects_own(scratch):
+    own = """from invoke import Collection, task
+from cudnn_matrix.tasks import collection
+collection.add_task(task(lambda c, loud=False: print("own", loud)), "own")
+namespace = collection
+"""
+    (scratch / "tasks.py").write_text(own)
+    assert "own True" in run("invoke", "hygiene", ".", "own", "--loud")
+    (scratch / "tasks.py").write_text(own + "namespace = Collection(matrix=collection)")
+    assert "Hygiene:" in run("invoke", "matrix.hygiene", ".")
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,7 @@ from pathlib import Path
 import click
 
 from cudnn_matrix.commands import options
-from cudnn_matrix.commands.parsing import (
-    PATH,
-    CommandWithWords,
-    Matching,
-)
+from cudnn_matrix.commands.parsing import PATH, CommandWithWords, Matching
 
 _SETTING = Matching("name=value", "[^=]+=.*", "NAME=VALUE")
 

@@ -6,10 +6,7 @@ from pathlib import Path
 import click
 
 from cudnn_matrix.commands import options
-from cudnn_matrix.commands.parsing import (
-    SPEC,
-    CommandWithWords,
-)
+from cudnn_matrix.commands.parsing import SPEC, CommandWithWords
 from cudnn_matrix.project.config import Project
 
 

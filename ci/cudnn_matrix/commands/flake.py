@@ -6,10 +6,7 @@ from pathlib import Path
 import click
 
 from cudnn_matrix.commands import options
-from cudnn_matrix.commands.parsing import (
-    PATH,
-    CommandWithWords,
-)
+from cudnn_matrix.commands.parsing import PATH, CommandWithWords
 
 
 @click.command(cls=CommandWithWords, options_metavar="[OPTIONS] -- COMMAND")

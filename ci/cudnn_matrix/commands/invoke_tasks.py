@@ -57,7 +57,7 @@ def _argument(parameter: click.Parameter) -> Argument:
 
 def _bare_words(command: click.Command) -> int:
     """Unknown flags count too, so that the command refuses them with exit 2, not Invoke with 1."""
-    links = split_chain(sys.argv[1:])
+    links = split_chain(sys.argv[1:], collection.task_names)
     if not (link := next((each for each in links if each.command is command), None)):
         return 0
     if link.lacks_value:
@@ -65,7 +65,7 @@ def _bare_words(command: click.Command) -> int:
     strange = set(link.unknown_flags) - (invokes_flags() - {"-h", "--help"})
     # Invoke splits --a=b and -ab into two words each.
     parts = (1 + ("=" in each) if each[:2] == "--" else max(1, len(each) - 1) for each in strange)
-    return len(link.positionals) + sum(parts)
+    return len(link.bare_words) + sum(parts)
 
 
 def _run(command: click.Command, given: dict[str, Any]) -> None:

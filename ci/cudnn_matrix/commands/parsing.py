@@ -101,6 +101,13 @@ class Matching(click.ParamType[str]):
         return str(value)
 
 
+class OptionalPath(click.Path):
+    """An empty value, as from a variable that is not set, counts as none."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return Path(value) if value else None
+
+
 SPEC = Spec()
 SECONDS = Positive("seconds")
-PATH = click.Path(readable=False, path_type=Path)
+PATH = OptionalPath()

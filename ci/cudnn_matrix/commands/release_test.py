@@ -6,10 +6,7 @@ from pathlib import Path
 import click
 
 from cudnn_matrix.commands import options
-from cudnn_matrix.commands.parsing import (
-    SPEC,
-    Command,
-)
+from cudnn_matrix.commands.parsing import SPEC, Command
 
 
 @click.command("release-test", cls=Command)

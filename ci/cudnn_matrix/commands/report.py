@@ -6,15 +6,18 @@ from pathlib import Path
 import click
 
 from cudnn_matrix.commands import options
-from cudnn_matrix.commands.parsing import (
-    PATH,
-    Command,
-    Positional,
-)
+from cudnn_matrix.commands.parsing import Command, Positional
 
 
 @click.command(cls=Command)
-@click.argument("dir", cls=Positional, flags=("--dir",), type=PATH, nargs=-1, required=True)
+@click.argument(
+    "dir",
+    cls=Positional,
+    flags=("--dir",),
+    type=click.Path(readable=False, path_type=Path),
+    nargs=-1,
+    required=True,
+)
 @options.cudnn("A lane that must be there.", default="those of matrix.toml")
 @options.output("build/results/report")
 def report(dir: Sequence[Path], cudnn: Sequence[str], output: Path | None) -> None:

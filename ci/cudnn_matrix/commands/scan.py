@@ -6,9 +6,7 @@ from pathlib import Path
 import click
 
 from cudnn_matrix.commands import options
-from cudnn_matrix.commands.parsing import (
-    Command,
-)
+from cudnn_matrix.commands.parsing import Command
 from cudnn_matrix.project.config import CONFIG, Project
 
 

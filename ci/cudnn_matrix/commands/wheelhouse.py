@@ -7,10 +7,7 @@ from pathlib import Path
 import click
 
 from cudnn_matrix.commands import options
-from cudnn_matrix.commands.parsing import (
-    Command,
-    Matching,
-)
+from cudnn_matrix.commands.parsing import Command, Matching
 from cudnn_matrix.project.config import Project
 from cudnn_matrix.system.errors import CannotRunError
 
