@@ -9,6 +9,7 @@ from pathlib import Path
 
 import fakes
 import pytest
+import trees
 from registry import Registry
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -100,3 +101,9 @@ def invoke(invoke_command):
         return done
 
     return run
+
+
+@pytest.fixture
+def scanned(scratch):
+    """Scans some files, or the text of one in C++, against a stand-in for a release."""
+    return lambda files, version="9.0.0": trees.scanned(scratch, files, version)

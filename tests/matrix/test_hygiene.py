@@ -93,6 +93,39 @@ def test_the_task_prints_the_chain(scratch, invoke):
     assert first["chain"] == ["a.h", "b.h", "glog/logging.h"]
 
 
+@pytest.mark.parametrize(
+    ("files", "path", "words"),
+    [
+        (
+            {"include/a.h": "#define LOG(n) say(n)\n#define CHECK(c) c\n"},
+            "include/a.h",
+            "LOG, CHECK",
+        ),
+        ({"include/a.h": "#ifndef VLOG\n#define VLOG(n)\n#endif\n"}, "include/a.h", "as glog does"),
+        ({"include/a.h": '#include "../b.h"\n', "b.h": "#define DEFINE_bool(n)"}, "b.h", "gflags"),
+        (PUBLIC | {"include/a.h": "#define CHECK_EQ(a, b)\n"}, "include/a.h", "CHECK_EQ"),
+    ],
+)
+def test_a_public_macro_that_collides(scratch, files, path, words):
+    (found,) = findings(scratch, files)
+    assert (found.rule, found.level, found.path) == ("macro-collision", "note", path)
+    assert words in found.message
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"include/a.h": "#define MINE_LOG(n)\n#define CHECK_CUDA(c)\n// #define LOG(n)\n"},
+        {"include/a.h": "#define CHECK(c) c\n#undef CHECK\n"},
+        {"include/a.h": "", "src/a.h": "#define LOG(n)\n", "include/a.cc": "#define LOG(n)\n"},
+        {"include/glog/logging.h": "#define LOG(n)\n"},
+        PUBLIC | {"include/a.h": "", "tools/include/b.h": "#define LOG(n)\n"},
+    ],
+)
+def test_a_macro_that_collides_with_nothing(scratch, files):
+    assert findings(scratch, files) == []
+
+
 def test_includes_that_name_no_file_are_counted(scratch):
     text = (
         '#include <vector>\n#include <stdio.h>\n#include "gone.h"\n#include <x/y.h>\n#include M\n'

@@ -70,6 +70,22 @@ def test_what_is_never_closed(scratch, scan, piece):
     assert scan(files, 1) == ["missing-symbol"]
 
 
+@pytest.mark.parametrize(
+    "piece",
+    ["(", '"', "'''", "if(", "if a\n", "echo ", "print(", "cat <<A\n", "[", "cudnn_", "a:", " "],
+)
+def test_a_script_that_is_never_closed(scanned, piece):
+    text = f'f("libcudnn_ops_infer.so.8")\n{piece * 30_000}cudnn'
+    names = ["a.py", "a.cmake", "a.sh", "Makefile"]
+    found = scanned(dict.fromkeys([*names, "a.yml", "requirements.txt", "uv.lock"], text))
+    assert {each.path for each in found} == set(names)
+
+
+def test_yaml_whose_aliases_multiply(scanned):
+    rows = [f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)]
+    assert len(scanned({"a.yml": "".join(["a0: &a0 [cudnn=8.9]\n", *rows])})) == 1
+
+
 def test_a_long_chain_keeps_its_ends(scratch):
     files = {f"{n}.h": f'#include "{n + 1}.h"\n' for n in range(2000)} | {"2000.h": GLOG}
     chain = findings(scratch, files)[0].chain

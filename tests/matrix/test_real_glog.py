@@ -70,6 +70,16 @@ def test_a_header_that_builds_only_after_glog_and_gflags(scratch, compiler):
     ]
 
 
+@pytest.mark.parametrize("name", ["LOG", "CHECK", "DEFINE_bool", "CHECK_CUDA"])
+def test_the_compiler_agrees_on_which_macros_collide(scratch, compiler, name):
+    header = f"#ifndef {name}\n#define {name}(x) x\n#endif\n"
+    source = f'#include "include/a.h"\n{GLOG}#include <gflags/gflags.h>\n'
+    found = findings(scratch, {"include/a.h": header, "a.cc": source})
+    command = [*compiler, "-E", "-Wsystem-headers", "a.cc"]
+    warnings = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert len(found) == (f'"{name}" redefined' in warnings) == (name != "CHECK_CUDA")
+
+
 @pytest.mark.parametrize(("library", "linked"), [("glog", True), ("gflags", True), ("glog", False)])
 def test_a_wheel_that_needs_one(scratch, compiler, invoke, library, linked):
     fakes.write(scratch, {"a.cc": USES[library]})

@@ -11,7 +11,7 @@ import pytest
 from trees import GLOG, headers, real_cudnn, reported
 
 from cudnn_matrix.scan.api import read_api
-from cudnn_matrix.scan.history import history
+from cudnn_matrix.scan.history import files_among, files_of, history
 from cudnn_matrix.sdk import pypi
 from cudnn_matrix.sdk.model import Package
 from cudnn_matrix.system.errors import CannotRunError
@@ -79,6 +79,8 @@ def test_the_history_is_that_of_the_real_headers_and_libraries(entry, functions)
     api = read_api(cudnn.include_dir)
     then = {n for n, spans in history().items() if any(a <= api.version <= b for a, b in spans)}
     assert then == api.names
+    paths = [*cudnn.include_dir.iterdir(), *cudnn.lib_dir.iterdir()]
+    assert files_among(map(str, paths)) == files_of(api.version)
     front = cudnn.lib_dir / f"libcudnn.so.{api.version[0]}"
     exports = subprocess.check_output(["nm", "-D", "--defined-only", front], text=True)
     assert len(api.names.intersection(exports.replace("@", " ").split())) == functions

@@ -1,4 +1,6 @@
+import itertools
 import random
+import re
 import subprocess
 import zipfile
 
@@ -9,7 +11,6 @@ from trees import headers, reported
 from cudnn_matrix.scan.api import read_api
 from cudnn_matrix.scan.expression import TOKEN, evaluate
 from cudnn_matrix.scan.replacements import replacement
-from cudnn_matrix.scan.run import scan
 from cudnn_matrix.sdk.store import Store
 
 OLD = "cudnnRNNForwardTraining(h);\n"
@@ -17,17 +18,8 @@ AT_LEAST = (
     "#define AT_LEAST(a, b) (CUDNN_VERSION >= ENCODE(a, b))\n"
     "#define ENCODE(a, b) ((a) <= 8 ? (a) * 1000 + (b) * 100 : (a) * 10000 + (b) * 100)\n"
 )
+MAJOR = "static int major_of(size_t v) { return v / 1000; }\n"
 NEW_API = "#if defined(CUDNN_VERSION) && CUDNN_VERSION >= FIRST\n#define NEW_API\n#endif\n"
-
-
-@pytest.fixture
-def scanned(scratch, tmp_path):
-    def run(files, version="9.0.0"):
-        api = read_api(fakes.write(tmp_path / version, headers(version)) / "include")
-        files = {"a.cc": files} if isinstance(files, str | bytes) else files
-        return scan(fakes.write(scratch, files), [api]).findings
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -128,6 +120,16 @@ def test_every_function_that_9_dropped_has_an_answer(tmp_path):
         ("a.h", "#define MIN(x, y) (CUDNN_VERSION >= (x) * 1000 + (y) * 100)", 1),
         ("a.py", "v = torch.backends.cudnn.version()\r\nmajor = v // 1000\r\n", 2),
         ("a.py", 'print(f"{cudnn_version // 1000}")', 1),
+        ("a.cc", "int v(cudnnGetVersion());\nv = v / 1000;", 2),
+        ("a.cc", "int v;\nv = cudnnGetVersion(); f(v / 1000); cudaDriverGetVersion(&v);", 2),
+        ("a.cc", f"{MAJOR}int n = major_of(cudnnGetVersion());", 2),
+        ("a.cc", f"{MAJOR}auto v = cudnnGetVersion();\nf(major_of(\n  static_cast<int>(v)));", 4),
+        ("a.cc", f"{MAJOR}void f(int a, int b) {{ major_of(b); }}\nf(1, CUDNN_VERSION);", 3),
+        ("a.cc", "auto say = [&](int v) {\n  out << v / 1000;\n};\nsay(cudnnGetVersion());", 4),
+        ("a.cc", "#define MAJOR(v) ((v) / 1000)\nint n = MAJOR(CUDNN_VERSION);", 2),
+        ("a.py", "def f(a,\n  v: int = 0) -> int:\n  return v // 1000\nf(1, v=cudnn.version())", 4),
+        ("a.py", "class A:\n  def f(self, v): return v // 1000\nA().f(cudnn.version())", 3),
+        ("a.py", "if cudnn_version // 1000 == 9: pass", 1),
         ("a.py", "if get_cudnn_version() >= 9100: pass", 1),
         ("a.cmake", 'math(EXPR V "${CUDNN_MAJOR} * 1000 + ${CUDNN_MINOR} * 100")', 1),
         ("a.cmake", 'math(EXPR V\n "${CUDNN_MAJOR_VERSION} * 1000 +\n ${MINOR} * 100")', 2),
@@ -156,6 +158,22 @@ def test_the_old_encoding(scanned, name, text, line):
             "int a = CUDA_VERSION / 1000 + cudnnGetCudartVersion() / 1000, cudnn_ms = t / 1000;",
         ),
         ("a.cc", "#if CUDNN_VERSION > 7000 && CUDA_VERSION >= 9020\n#endif"),
+        ("a.cc", "int v = cudnnGetVersion();\ncudaDriverGetVersion(&v);\nint major = v / 1000;"),
+        ("a.cc", "int v = cudnnGetVersion(); CHECK(cudaDriverGetVersion(&v)); f(v / 1000);"),
+        ("a.cc", "int v = cudnnGetVersion();\nv = CUDA_VERSION;\nint major = v / 1000;"),
+        ("a.cc", "void f() { int v = cudnnGetVersion(); }\nint g(int v) { return v / 1000; }"),
+        ("a.cc", f"{MAJOR}f(major_of(CUDA_VERSION), cudnnGetVersion());"),
+        ("a.cc", f"{MAJOR}major_of(cudnnGetVersion() / 10);"),
+        ("a.cc", "int f(int v, int ms) { return v + ms / 1000; }\nf(cudnnGetVersion(), 5);"),
+        ("a.cc", "int f(int v) { return v < 9000 ? v / 1000 : v / 10000; }\nf(CUDNN_VERSION);"),
+        (
+            "a.cc",
+            "int f(int v) { return v; }\nint g(int v) { return v / 1000; }\nf(CUDNN_VERSION);",
+        ),
+        ("a.py", "v = cudnn.version()\nfor v in times:\n  print(v // 1000)"),
+        ("a.py", "v = cudnn.version()\ndef seconds(v):\n  return v // 1000"),
+        ("a.py", "if cudnn_version < 9000:\n  major = cudnn_version // 1000"),
+        ("a.py", "if cudnn_version // 1000 == 6 or cudnn_version // 1000 >= 9: pass"),
         ("a.py", "# cudnn_version // 1000\ns = 'cudnn_version >= 9100'"),
         ("a.py", "v = cudnn.version()\nif v < 90000:\n  a = v // 1000\nelse:\n  a = v // 10000"),
         ("a.cmake", "file(READ cudnn_version.h T)\nfile(READ cudnn.h T)\nf(CUDNN_MAJOR)"),
@@ -164,6 +182,83 @@ def test_the_old_encoding(scanned, name, text, line):
 )
 def test_a_sound_use_of_the_version(scanned, name, text):
     assert scanned({name: text}) == []
+
+
+@pytest.mark.parametrize(("major", "level"), [("7", "note"), ("9", "error"), ("WANTED", "error")])
+def test_an_old_macro_fails_only_once_it_is_asked_about_9(scanned, major, level):
+    macro = "#define MIN(major, minor) (CUDNN_VERSION >= major * 1000 + minor * 100)"
+    (found,) = scanned({"a.h": macro, "a.cc": f"bool a = MIN(6, 0), b = MIN({major}, 1);"})
+    assert found.level == level
+
+
+def test_a_helper_in_another_file_is_named(scanned):
+    (found,) = scanned({"a.cc": '#include "b.h"\nmajor_of(cudnnGetVersion());', "b.h": MAJOR})
+    assert (found.path, found.line) == ("a.cc", 2)
+    assert "passes cudnnGetVersion to major_of (b.h:1), which takes v apart" in found.message
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "is_reached"),
+    [
+        ("#if USE == 1", "USE == 1", False),
+        ("#if USE == 1", "USE", False),
+        ("#if A && USE > 2", "USE > 2", False),
+        ("#ifdef USE", "defined(USE)", False),
+        ("#if !defined(USE) || A\n#else", "defined USE", False),
+        ("#if USE", "USE != 0", False),
+        ("#if OTHER == 1", "USE == 1", True),
+        ("#if USE", "USE == 1", True),
+        ("#if USE == 1 || A", "USE == 1", True),
+        ("#if USE == 1\n#else", "USE == 1", True),
+        ("#if USE == 1\n#if A\n#undef USE\n#endif", "USE == 1", True),
+    ],
+)
+def test_what_an_enclosing_condition_has_settled(scanned, outer, inner, is_reached):
+    new = f"#define NEW ({inner} && CUDNN_VERSION >= 7200)\n"
+    for text in (f"{new}{outer}\n", f"{outer}\n{new}"):
+        assert len(scanned(f"{text}#if NEW\n#else\n{OLD}#endif\n#endif\n")) == is_reached
+
+
+def test_no_branch_that_a_compiler_takes_is_ruled_out(scanned):
+    chance = random.Random(16)
+
+    def condition(depth):
+        a, n = chance.choice("AB"), chance.randrange(3)
+        if not depth:
+            return chance.choice([a, f"defined({a})", f"{a} == {n}", f"{a} != {n}", f"{a} < {n}"])
+        x, y = (condition(chance.randrange(depth)) for _ in range(2))
+        return chance.choice([f"({x} && {y})", f"({x} || {y})", f"!({x})", f"({x} && 1) == {n}"])
+
+    use = "cudnnRNNForwardTraining(__LINE__)\n"
+    text = "".join(
+        f"#{each}{'' if each in ('else', 'endif') else ' ' + condition(2)}\n{use}"
+        for _ in range(150)
+        for each in ("if", "if", "else", "endif", "elif", "if", "else", "endif", "endif")
+    )
+    taken = set()
+    for values in itertools.product([None, 0, 1, 2], repeat=2):
+        defines = [f"-D{name}={n}" for name, n in zip("AB", values, strict=True) if n is not None]
+        output = subprocess.check_output(["cpp", "-P", *defines], input=text, text=True)
+        taken |= set(map(int, re.findall(r"\d+", output)))
+    reported_lines = {each.line for each in scanned(text)}
+    assert taken <= reported_lines
+    assert len(reported_lines) < text.count(use) - 50
+
+
+@pytest.mark.parametrize(
+    ("lists", "is_built"),
+    [
+        ("if(CUDNN_VERSION VERSION_LESS 9)\nadd_library(a src/old.cc)\nendif()", False),
+        ("if(CUDNN_MAJOR GREATER 8)\nlist(REMOVE_ITEM ALL ${HERE}/src/old.cc)\nendif()", False),
+        ("if(CUDNN_MAJOR LESS 8)\nlist(REMOVE_ITEM ALL src/old.cc)\nendif()", True),
+        ("if(CUDNN_VERSION VERSION_LESS 9)\nadd_library(a other/old.cc)\nendif()", True),
+        ("if(CUDNN_MAJOR LESS 9 OR A)\nadd_library(a src/old.cc)\nendif()", True),
+        ("if(CUDNN_MAJOR LESS 9)\nf(src/old.cc)\nendif()\nadd_library(b src/old.cc)", True),
+    ],
+)
+def test_a_file_that_the_build_leaves_out(scanned, lists, is_built):
+    files = {"src/old.cc": f'#include "old.h"\n{OLD}', "src/old.h": OLD, "CMakeLists.txt": lists}
+    assert len(scanned(files)) == 2 * is_built
 
 
 def test_conditions_mean_what_they_do_to_the_compiler():

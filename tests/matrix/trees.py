@@ -2,13 +2,17 @@
 
 import json
 import os
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import fakes
 
 from cudnn_matrix.hygiene.run import check_hygiene
 from cudnn_matrix.project.config import Project
+from cudnn_matrix.scan.api import read_api
 from cudnn_matrix.scan.history import history
+from cudnn_matrix.scan.run import scan
 from cudnn_matrix.sdk.catalog import Catalog
 from cudnn_matrix.sdk.cudnn import in_folder
 from cudnn_matrix.sdk.model import parse_version
@@ -40,6 +44,21 @@ def headers(version):
         f"enum {{ {', '.join(names)} }};\n"
     )
     return {"include/cudnn.h": text}
+
+
+@cache
+def api(version):
+    with tempfile.TemporaryDirectory() as folder:
+        return read_api(fakes.write(Path(folder), headers(version)) / "include")
+
+
+def scanned(root, files, version):
+    files = {"a.cc": files} if isinstance(files, str | bytes) else files
+    return scan(fakes.write(root, files), [api(version)]).findings
+
+
+def brief(found):
+    return [(each.rule, each.line, each.level) for each in found]
 
 
 def real_cudnn(entry):

@@ -77,6 +77,11 @@ class Tree:
             self._skip(path, str(error.strerror))
         return ""
 
+    def hidden_files(self, patterns: Iterable[str]) -> list[Path]:
+        """The files of those of the root's hidden folders that match."""
+        folders = (each for name in patterns for each in self.root.glob(name) if each.is_dir())
+        return [path for folder in folders for path in source_files(folder, self._skip)]
+
     def reaching(self, targets: Iterable[Source]) -> set[Source]:
         """The targets, and the files that include one by any chain."""
         return closure(targets, lambda source: (each for each, _ in self.includers[source]))

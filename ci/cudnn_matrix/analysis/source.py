@@ -4,6 +4,7 @@ A preprocessor follows one branch of each #if, and the checks need all of them.
 """
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +30,8 @@ _HIDDEN = re.compile(
 _DIRECTIVE = re.compile(r"\n([^\S\n]*)#[^\S\n]*([a-z_]+)([^\n]*)")
 _DEFINITION = re.compile(r"\s*(\w+)(?:\(([^)]*)\))?(.*)")
 _HEADER_NAME = re.compile(r'\s*(?:<([^>]+)>|"([^"]+)")')
+_BRACKET_OR_COMMA = re.compile(r"[][(){},]")
+_MAX_ARGUMENTS = 2000
 _NEGATED_NAME = re.compile(r"!\s*defined[\s(]+(\w+)[\s)]*")
 
 
@@ -90,6 +93,10 @@ class Source:
     includes: list[Include] = field(default_factory=list)
     macros: list[Macro] = field(default_factory=list)
     branches: list[Branch] = field(default_factory=list)
+    # Each #error.
+    errors: list[Line] = field(default_factory=list)
+    # The strings that mention cuDNN, without their quotes. `code` holds no strings.
+    literals: list[Line] = field(default_factory=list)
     # For each directive's offset in `code`: the branch that follows, and whether it is a #define.
     _directives: dict[int, tuple[Branch | None, bool]] = field(default_factory=dict)
 
@@ -99,7 +106,7 @@ class Source:
         text = re.sub(r"\\[ \t]+\n", "\\\\\n", text)
         joined = _SPLIT_WORD.sub(_rejoin, text).replace("\\\n", _SOFT_BREAK)
         source = cls(path, _HIDDEN.sub(_blank, joined))
-        source._read_directives()
+        source._read_directives(deque(_literals(joined) if "cudnn" in joined else ()))
         return source
 
     @property
@@ -115,7 +122,7 @@ class Source:
             number += 1 + text.count(_SOFT_BREAK)
             offset += 1 + len(text)
 
-    def _read_directives(self) -> None:
+    def _read_directives(self, literals: deque[tuple[int, str]]) -> None:
         text = f"\n{self.code}"
         branch: Branch | None = None
         line, counted = 0, 0
@@ -123,6 +130,8 @@ class Source:
             _, keyword, rest = match.groups()
             line += sum(text.count(each, counted, match.end(1)) for each in ("\n", _SOFT_BREAK))
             counted = match.end(1)
+            while literals and literals[0][0] < line:
+                self.literals.append(Line(*literals.popleft(), branch))
             rest = rest.replace(_SOFT_BREAK, " ")
             if keyword in ("if", "ifdef", "ifndef"):
                 branch = self._open(line, keyword, rest, branch, None)
@@ -133,6 +142,7 @@ class Source:
             elif not (branch and branch.never):
                 self._record(line, keyword, rest, branch)
             self._directives[match.start()] = (branch, keyword == "define")
+        self.literals += (Line(*each, branch) for each in literals)
         self._expand_includes()
 
     def _open(
@@ -152,6 +162,8 @@ class Source:
             name = _HEADER_NAME.match(rest)
             written = (name[1] or name[2]) if name else rest.strip()
             self.includes.append(Include(written, line, not (name and name[1]), branch))
+        elif keyword == "error":
+            self.errors.append(Line(line, rest, branch))
         elif keyword in ("define", "undef") and (macro := _DEFINITION.match(rest)):
             names = None if macro[2] is None else tuple(re.findall(r"[\w.]+", macro[2]))
             body = macro[3].strip() if keyword == "define" else None
@@ -170,13 +182,35 @@ class Source:
                 )
 
 
+def arguments_at(text: str, start: int) -> list[str]:
+    """The arguments that begin at `start`, just after a "(". None, if they never end."""
+    arguments, depth = [], 0
+    for mark in _BRACKET_OR_COMMA.finditer(text, start, start + _MAX_ARGUMENTS):
+        if not depth and mark[0] in ",)":
+            arguments.append(text[start : mark.start()])
+            start = mark.end()
+            if mark[0] == ")":
+                return arguments
+        depth += (mark[0] in "([{") - (mark[0] in ")]}")
+    return []
+
+
 def _rejoin(word: re.Match[str]) -> str:
     return word[0].replace("\\\n", "") + _SOFT_BREAK * word[0].count("\n")
 
 
+def _literals(text: str) -> Iterator[tuple[int, str]]:
+    line, counted = 1, 0
+    for token in _HIDDEN.finditer(text):
+        if "cudnn" in token[0] and _blank(token).startswith('""'):
+            line += sum(text.count(each, counted, token.start()) for each in ("\n", _SOFT_BREAK))
+            counted = token.start()
+            yield line, token[0][1:-1]
+
+
 def _blank(token: re.Match[str]) -> str:
     text = token[0]
-    if text[0] == "#":
+    if text[0] == "#" or token.string.endswith("__has_include(", 0, token.start()):
         return re.sub(r"/\*.*?\*/", " ", text)
     breaks = _SOFT_BREAK * (text.count("\n") + text.count(_SOFT_BREAK))
     return (" " if text[0] == "/" else '""') + breaks

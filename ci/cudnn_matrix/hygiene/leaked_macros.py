@@ -9,7 +9,7 @@ from cudnn_matrix.analysis.includes import Tree
 from cudnn_matrix.analysis.source import Source
 from cudnn_matrix.hygiene.forbidden import direct_includes, is_vendored
 
-_MACROS = {
+MACROS = {
     "glog": r"(?:D|P|SYS|V|DV|RAW_|RAW_V|RAW_D)?LOG(?:_IF)?(?:_EVERY_[NT]|_FIRST_N)?"
     r"|VLOG_IS_ON|D?LOG_ASSERT|LOG_(?:AT_LEVEL|STRING|TO_SINK|TO_STRING)|(?:P|RAW_|RAW_D)CHECK"
     r"|D?CHECK(?:_(?:EQ|NE|L[ET]|G[ET]|NOTNULL|STR(?:CASE)?(?:EQ|NE)|DOUBLE_EQ|NEAR|ERR))?",
@@ -31,8 +31,8 @@ def leaked_macros(tree: Tree, libraries: tuple[str, ...]) -> Iterator[Finding]:
         for source, includes in tree.includes.items()
         if any(not target and _LOOKALIKES.search(each.name) for each, target in includes)
     ]
-    for library in _MACROS.keys() & libraries:
-        pattern = re.compile(rf"\b({_MACROS[library]})\s*\(")
+    for library in MACROS.keys() & libraries:
+        pattern = re.compile(rf"\b({MACROS[library]})\s*\(")
         supplied = tree.reaching([*direct_includes(tree, library), *lookalikes])
         users: dict[str, dict[Source, int]] = defaultdict(dict)
         for header in tree.headers:

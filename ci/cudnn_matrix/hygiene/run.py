@@ -19,6 +19,7 @@ from cudnn_matrix.hygiene.approvals import unapproved
 from cudnn_matrix.hygiene.casts import const_casts
 from cudnn_matrix.hygiene.flags import USUAL_PLACES, Flags, public_flags, read_database
 from cudnn_matrix.hygiene.leaked_macros import leaked_macros
+from cudnn_matrix.hygiene.macro_collisions import macro_collisions
 from cudnn_matrix.hygiene.since import added, lay_out_past
 from cudnn_matrix.project.config import CONFIG, HygieneTable, Project
 from cudnn_matrix.sdk.toolchain import host_compiler
@@ -28,7 +29,7 @@ from cudnn_matrix.system.stamp import Stamp
 
 # Fragments such as .inl are included in a context, and need not stand alone.
 _STANDALONE_SUFFIXES = (".h", ".hh", ".hpp", ".hxx")
-_TEXT_RULES = (forbidden.RULE, "leaked-macro", "const-cast")
+_TEXT_RULES = (forbidden.RULE, "leaked-macro", "macro-collision", "const-cast")
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,7 @@ def _check_tree(
     findings = [
         *forbidden.forbidden_includes(tree, rules.forbidden),
         *leaked_macros(tree, rules.forbidden),
+        *macro_collisions(tree, flags, rules.forbidden),
         *const_casts(tree, rules.forbidden),
         *built.findings,
     ]

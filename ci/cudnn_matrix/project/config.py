@@ -85,7 +85,12 @@ def compiled(pattern: str) -> re.Pattern[str]:
 
 class Approval(Table, frozen=True):
     rule: Literal[
-        "const-cast", "forbidden-include", "leaked-dependency", "leaked-macro", "self-contained"
+        "const-cast",
+        "forbidden-include",
+        "leaked-dependency",
+        "leaked-macro",
+        "macro-collision",
+        "self-contained",
     ]
     path: Text
     reason: Text

@@ -16,6 +16,8 @@ _MARK = r"CUDNN_DEPRECATED(?:_ENUM)?\b"
 _DEPRECATED = re.compile(rf"{_MARK}[\w\s*]*?\b(cudnn\w+)\s*\(|\b(\w+)\s+{_MARK}\s*[;=,}}]")
 _RENAMED = re.compile(rf"(\w+)\s+{_MARK}\s*=\s*(CUDNN_\w+)")
 _HOUSEKEEPING = re.compile(r"CUDNN_(\w*H_|DEPRECATED(_ENUM)?|WARN_DEPRECATED)")
+_ENUM = re.compile(r"\benum\b[\w\s]*\{([^{}]*)\}")
+_ENUMERATOR = re.compile(rf"(CUDNN_\w+)(?:\s+{_MARK})?\s*(?:=\s*(\w+)\s*)?(?:,|$)")
 _PARTS = ("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL")
 
 
@@ -27,6 +29,14 @@ class Api:
     deprecated: frozenset[str]
     renamed: Mapping[str, str]
     macros: Mapping[str, Macro]
+    # For each enumerator: all those of its enum, with their values.
+    enums: Mapping[str, Mapping[str, int]]
+
+    @property
+    def number(self) -> int:
+        """What CUDNN_VERSION and cudnnGetVersion() give."""
+        major, minor, patch = self.version
+        return major * (10000 if major >= 9 else 1000) + minor * 100 + patch
 
 
 def read_api(include_dir: Path) -> Api:
@@ -47,4 +57,14 @@ def read_api(include_dir: Path) -> Api:
         frozenset(function or other for function, other in _DEPRECATED.findall(code)),
         dict(_RENAMED.findall(code)),
         macros,
+        {name: enum for enum in map(_enum, _ENUM.findall(code)) for name in enum},
     )
+
+
+def _enum(body: str) -> dict[str, int]:
+    values: dict[str, int] = {}
+    value = -1
+    for name, written in _ENUMERATOR.findall(body):
+        value = int(written) if written.isdigit() else values.get(written, value + 1)
+        values[name] = value
+    return values

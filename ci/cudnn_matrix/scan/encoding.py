@@ -7,39 +7,43 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cudnn_matrix.analysis.source import Line, Source
+from cudnn_matrix.analysis.source import Line, Source, arguments_at
+from cudnn_matrix.scan.choices import Choices
 from cudnn_matrix.scan.expression import Comparison
 from cudnn_matrix.scan.guards import Guards
+from cudnn_matrix.scan.helpers import Helpers
+from cudnn_matrix.scan.problem import Problem
+from cudnn_matrix.scan.scripts import Script
+from cudnn_matrix.scan.variables import Variables
 
-Problem = tuple[int, str]
+RULE = "version-encoding"
 
-_SCRIPT_SUFFIXES = (".cmake", ".py", ".pyx", ".sh", ".bash", ".bzl", ".mk", ".m4", ".ac", ".in")
-_SCRIPT_NAME = re.compile(r"CMakeLists\.txt|meson\.build|configure|(Makefile|Dockerfile).*")
-_PYTHON_HIDDEN = re.compile(
-    r"""\#.*|(?P<quotes>'{3}|"{3})(?s:.*?)(?:(?P=quotes)|\Z)"""
-    r"""|(?P<text>"(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?)"""
-)
-_CMAKE_COMMENT = re.compile(
-    r"\#\[(=*)\[(?s:.*?)(?:\]\1\]|\Z)|\#.*|(?P<text>\"(?:\\.|[^\"\\])*+\"?)"
-)
-
-_NAME = re.compile(r"[A-Za-z_]\w*+(?:(?:\.|::|->)\w++)*+")
-_WHOLE_VERSION = re.compile(r"cudnn\w*ver|cudnn\.version|version_?cudnn", re.I)
-_OTHER_NUMBER = re.compile(r"major|minor|patch|cudart|frontend|device|cuda_?ver|_str", re.I)
-_ASSIGNED = re.compile(r"(?:\b(\w++)\s*+=(?!=)|#\s*define\s+(\w++)\s)([^;=]{1,200})")
 # What may follow or precede a name and leave its value the same: calls, casts, CMake's braces.
 _AFTER = r"""(?:\(\s*\)|[\s)}"])*+"""
 _SIGN = r"[<>=!]=|[<>]|(?:VERSION_)?(?:LESS|GREATER)(?:_EQUAL)?|(?:VERSION_|STR)?EQUAL|-[gl][et]"
 _NUMBER = r"(\d[\d_']*+)[uUlL]*+(?![\w.])"
 _DIVIDED = re.compile(rf"{_AFTER}(?://?|%|,(?= ?1000\)))\s*+1[_']?000(?:\.0?)?[uUlL]*+(?![\w'])")
+# It takes cuDNN 9 for 90, which is newer than 8 all the same.
+_ASKS_FOR_OLD_MAJOR = re.compile(
+    rf"{_AFTER}//?\s*1000[\s)]*(?:(?:[<>=!]=|[<>])\s*[1-8]|(?:>=|<)\s*9)\b"
+)
 _COMPARED = re.compile(rf"""{_AFTER}({_SIGN})[\s("]*+{_NUMBER}""")
 _COMPARED_TO = re.compile(rf"""\b{_NUMBER}[\s)"]*+({_SIGN})[\s("${{]*+$""")
 _COMPOSED = re.compile(
-    rf"major\w*+{_AFTER}\*\s*1000\b|\b1000\s*\*[\s(${{]*+\w*major"
+    rf"major\w{{0,40}}+{_AFTER}\*\s*1000\b|\b1000\s*\*[\s(${{]*+\w*major"
     r"|\*\s*1000[\s)]*+\+[\w\s()]{1,40}\*\s*100\b",
     re.I,
 )
 _TESTS_ERA = re.compile(r"[<>]=?\s*(?:[89]|9000|10000|90000)\b|(?:LESS|GREATER)\w* \"?[89]0*\b")
+_COMPARING_MACRO = re.compile(r"\s*#\s*define\s+(\w+)\(\s*(\w+)[^)]*\)[\s(]*CUDNN_VERSION\s*[<>]")
+_CALL = re.compile(r"\b(\w+)(?:<\w+>)?\(")
+_KEEPS_VALUE = ("if", "while", "int", "size_t", "static_cast", "str", "print", "max", "min")
+# An argument that is the marked name, with no more than a keyword and a cast.
+_GIVEN = re.compile(
+    r"\s*(?:(\w+)\s*=\s*)?(?:(?:static_cast<[\w: ]+>|int|size_t)?\((?:[\w: ]+\))?\s*)?\0[\s()]*"
+)
+# How many calls deep a value is followed.
+_MAX_CALLS = 3
 _MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
 # How many lines away the branch for the new encoding may stand.
 _NEARBY = 12
@@ -47,25 +51,9 @@ _NEARBY = 12
 _NEW_ENCODING = "from cuDNN 9, the version is major * 10000 + minor * 100 + patch"
 
 
-def is_script(path: Path) -> bool:
-    return path.suffix in _SCRIPT_SUFFIXES or _SCRIPT_NAME.fullmatch(path.name) is not None
-
-
-def script_code(path: Path, text: str, *, strings: bool) -> str:
-    """A script without its comments. Python's strings go too, unless `strings`."""
-    python = path.suffix in (".py", ".pyx", ".bzl")
-
-    def blank(token: re.Match[str]) -> str:
-        kept = token["text"] and (strings or not python)
-        formatted = token["text"] and text[token.start() - 1] in "fF"
-        fields = " ".join(re.findall(r"\{[^{}]*\}", token[0])) if formatted else ""
-        return token[0] if kept else f" {fields}" + "\n" * token[0].count("\n")
-
-    return (_PYTHON_HIDDEN if python else _CMAKE_COMMENT).sub(blank, text)
-
-
-def reads_old_header(code: str) -> Iterator[Problem]:
+def reads_old_header(script: Script, in_test: bool) -> Iterator[Problem]:
     """A script that searches cudnn.h for the version, and knows no other header."""
+    code = script.code
     macro = re.search(r"CUDNN_(MAJOR|MINOR|PATCHLEVEL)\b|define\W+CUDNN_VERSION", code)
     reads = re.search(r"(?i:file)\s*\(\s*(READ|STRINGS)|\b(grep|awk|sed|open|read_text)\b", code)
     if not (macro and reads) or re.search(r"cudnn_version\S{0,12}\.h|cudnn\*|_version\.h", code):
@@ -74,36 +62,71 @@ def reads_old_header(code: str) -> Iterator[Problem]:
     if places:
         nearest = min(places, key=lambda place: abs(place - macro.start()))
         message = "looks for the version in cudnn.h alone; from cuDNN 8 it is in cudnn_version.h"
-        yield code.count("\n", 0, nearest) + 1, message
+        yield Problem(script.line_at(nearest), RULE, message, sure=not in_test)
 
 
-def old_arithmetic(lines: Sequence[Line]) -> Iterator[Problem]:
+def _old_arithmetic(
+    lines: Sequence[Line], path: Path, variables: Variables, helpers: Helpers, depth: int = 0
+) -> Iterator[Problem]:
     """In any of the languages: `version / 1000`, `major * 1000` and `version >= 9100`."""
-    copies: set[str] = set()
-
-    def is_version(name: str) -> bool:
-        return name in copies or bool(
-            _WHOLE_VERSION.search(name) and not _OTHER_NUMBER.search(name)
-        )
-
     for index, line in enumerate(lines):
         found = []
-        for number, name in line.matches(_NAME):
-            if is_version(name[0]):
-                found += [(number, each) for each in _misuses(line.text, name)]
-        if "cudnn" in line.text.lower():
+        for number, name in variables.uses(line):
+            found += [(number, each) for each in _misuses(line.text, name)]
+            if depth < _MAX_CALLS and (call := _call_around(lines, index, name)):
+                found += [
+                    (number, each) for each in _in_helper(*call, name[0], path, helpers, depth)
+                ]
+        if not depth and "cudnn" in line.text.lower():
             composed = f"counts the major as 1000; {_NEW_ENCODING}"
             found += [(number, composed) for number, _ in line.matches(_COMPOSED)]
         if found and not _handles_both(lines, index):
-            yield from found
-        for variable, macro, value in _ASSIGNED.findall(line.text):
-            plain = not re.search(r"[-+*/%?]|[<>] ?\d", value.replace("->", "."))
-            is_copy = plain and any(map(is_version, _NAME.findall(value)))
-            (copies.add if is_copy else copies.discard)(variable or macro)
+            sure = not _is_asked_of_old_releases(line, helpers)
+            yield from (Problem(number, RULE, message, sure=sure) for number, message in found)
+
+
+def _is_asked_of_old_releases(line: Line, helpers: Helpers) -> bool:
+    """A macro such as AT_LEAST(major, minor) is right until somebody gives it a 9."""
+    macro = _COMPARING_MACRO.match(line.text)
+    majors = helpers.first_arguments(macro[1]) - {macro[2]} if macro else None
+    return bool(majors and majors <= set("12345678"))
+
+
+def _call_around(
+    lines: Sequence[Line], index: int, name: re.Match[str]
+) -> tuple[str, int | str] | None:
+    """The function that is given the name's very value, and the position or the keyword."""
+    line = lines[index].text
+    before = " ".join(each.text[-200:] for each in lines[max(0, index - 3) : index])
+    before += " " + line[max(0, name.start() - 200) : name.start()]
+    after = " ".join(
+        [line[name.end() :][:400], *(e.text[:400] for e in lines[index + 1 : index + 4])]
+    )
+    for call in reversed(list(_CALL.finditer(before))):
+        for position, text in enumerate(arguments_at(f"{before}\0{after}", call.end())):
+            if (given := _GIVEN.fullmatch(text)) and call[1] not in _KEEPS_VALUE:
+                return call[1], given[1] or position
+    return None
+
+
+def _in_helper(
+    function: str, which: int | str, argument: str, caller: Path, helpers: Helpers, depth: int
+) -> Iterator[str]:
+    """Where several have the name, all must be at fault."""
+    faults = []
+    for helper in helpers.named(function, caller):
+        for position, parameter in enumerate(helper.parameters):
+            if which in (position, parameter):
+                variables = Variables(parameter)
+                inner = _old_arithmetic(helper.body, helper.path, variables, helpers, depth + 1)
+                faults.append((helper, next(inner, None)))
+    if faults and all(problem for _, problem in faults) and (problem := faults[0][1]):
+        place = f"{faults[0][0].shown}:{problem.line}"
+        yield f"passes {argument} to {function} ({place}), which {problem.message}"
 
 
 def _misuses(text: str, name: re.Match[str]) -> Iterator[str]:
-    if _DIVIDED.match(text, name.end()):
+    if _DIVIDED.match(text, name.end()) and not _ASKS_FOR_OLD_MAJOR.match(text, name.end()):
         yield f"takes {name[0]} apart by 1000; {_NEW_ENCODING}"
     if match := _COMPARED.match(text, name.end()):
         yield from _old_comparison(match[1], match[2])
@@ -129,7 +152,14 @@ def _handles_both(lines: Sequence[Line], index: int) -> bool:
     return bool(knows_new) and any(map(_TESTS_ERA.search, choices))
 
 
-def source_encoding(source: Source, guards: Guards, version: int) -> Iterator[Problem]:
+def script_encoding(choices: Choices, helpers: Helpers) -> Iterator[Problem]:
+    lines = [each for each in choices.script.expression_lines() if not choices.of(each.branch).dead]
+    return _old_arithmetic(lines, choices.script.path, Variables(), helpers)
+
+
+def source_encoding(
+    source: Source, guards: Guards, helpers: Helpers, version: int
+) -> Iterator[Problem]:
     """`version` is the release's CUDNN_VERSION."""
     lines = list(guards.live_lines(source))
     for branch in source.branches:
@@ -137,8 +167,11 @@ def source_encoding(source: Source, guards: Guards, version: int) -> Iterator[Pr
             lines.append(Line(branch.line, branch.condition, branch.parent))
             # The project's macros may hide either side of a comparison.
             for each in guards.verdict(source, branch).comparisons:
-                yield from ((branch.line, message) for message in _compared(each, version))
-    yield from old_arithmetic(sorted(lines, key=lambda line: line.number))
+                yield from (
+                    Problem(branch.line, RULE, message) for message in _compared(each, version)
+                )
+    lines.sort(key=lambda line: line.number)
+    yield from _old_arithmetic(lines, source.path, Variables(), helpers)
 
 
 def _compared(comparison: Comparison, version: int) -> Iterator[str]:

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from cudnn_matrix.analysis.source import Macro
-from cudnn_matrix.scan.expression import MAX_DEPTH, TOKEN, TooComplexError
+from cudnn_matrix.scan.expression import DEFINED, MAX_DEPTH, OPAQUE, TOKEN, TooComplexError
 
 MAX_TOKENS = 10_000
-_UNKNOWN = "_"
 
 
 @dataclass
@@ -15,6 +14,9 @@ class Expansion:
     # Each gives None where it cannot tell. `definition` is told whether the macro is called.
     definition: Callable[[str, bool], Macro | None]
     is_defined: Callable[[str], bool | None]
+    has_header: Callable[[str], bool | None]
+    # What stands for a name that is no macro of the tree's.
+    otherwise: Callable[[str], str]
     _spent: int = 0
 
     def of(self, tokens: Sequence[str], active: tuple[str, ...] = ()) -> list[str]:
@@ -24,16 +26,19 @@ class Expansion:
             token = rest.pop()
             called = rest[-1:] == ["("]
             if token == "defined":
-                operand = _arguments(rest)[0] if called else [rest.pop()] if rest else []
-                known = self.is_defined("".join(operand))
-                done.append(_UNKNOWN if known is None else str(int(known)))
+                name = "".join(_arguments(rest)[0] if called else [rest.pop()] if rest else [])
+                known = self.is_defined(name)
+                done.append(DEFINED + name if known is None else str(int(known)))
+            elif token == "__has_include" and called:
+                known = self.has_header("".join(_arguments(rest)[0]).strip('<">'))
+                done.append(OPAQUE if known is None else str(int(known)))
             elif token.isidentifier():
                 macro = None if token in active else self.definition(token, called)
                 arguments = _arguments(rest) if called else []
                 if macro:
                     done += self._replace(macro, arguments, active)
                 else:
-                    done.append("0" if self.is_defined(token) is False else token)
+                    done.append(OPAQUE if called else self.otherwise(token))
             else:
                 done.append(token)
         return done
@@ -43,7 +48,7 @@ class Expansion:
     ) -> list[str]:
         parameters = macro.parameters or ()
         if len(parameters) != len(arguments) and (parameters or arguments != [[]]):
-            return [_UNKNOWN]
+            return [OPAQUE]
         values = {
             name: self.of(argument, (*active, ""))
             for name, argument in zip(parameters, arguments, strict=False)

@@ -1,8 +1,9 @@
 """Which code a release of cuDNN leaves in: evaluates #if with the tree's own macros."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from cudnn_matrix.analysis.findings import Finding, skipped
@@ -11,13 +12,17 @@ from cudnn_matrix.analysis.source import Branch, Line, Macro, Source
 from cudnn_matrix.scan.api import Api
 from cudnn_matrix.scan.expansion import MAX_TOKENS, Expansion
 from cudnn_matrix.scan.expression import (
+    DEFINED,
     MAX_DEPTH,
     TOKEN,
     Comparison,
+    Facts,
     TooComplexError,
+    Unknown,
+    Value,
     evaluate,
 )
-from cudnn_matrix.scan.history import history
+from cudnn_matrix.scan.history import file_history, files_of, history
 
 # How many conditions may wait on each other, through macros that are defined under one.
 _MAX_PENDING = 8
@@ -26,7 +31,7 @@ _MANY_DEFINERS = 64
 
 @dataclass(frozen=True)
 class Verdict:
-    value: int | None
+    value: Value
     comparisons: Collection[Comparison] = ()
     # Whether the release had a say.
     versioned: bool = False
@@ -40,6 +45,8 @@ class _State:
     versioned: bool = False
     # The doubts around the outermost version guard. They ask whether cuDNN is used at all.
     given: frozenset[str] = frozenset()
+    # What the undecided conditions have settled, since they hold here.
+    facts: Facts = field(default_factory=dict)
 
 
 class Guards:
@@ -62,8 +69,8 @@ class Guards:
     def live_lines(self, source: Source) -> Iterator[Line]:
         return (line for line in source.lines() if self.is_live(source, line.branch))
 
-    def live_files(self, sources: Collection[Source]) -> list[Source]:
-        """Leaves out the headers that are included only where the release rules it out."""
+    def live_files(self, sources: Collection[Source], unbuilt: set[Source]) -> list[Source]:
+        """Leaves out what is not built, and headers that are included only where that is so."""
         around = self._tree.reaching(sources)
         roots = {each for each in around if not (each.is_header and self._tree.includers[each])}
 
@@ -73,7 +80,7 @@ class Guards:
                     yield target
 
         excluded = closure(roots, lambda each: included(each, False))
-        excluded -= closure(roots, lambda each: included(each, True))
+        excluded -= closure(roots - unbuilt, lambda each: included(each, True))
         return [source for source in sources if source not in excluded]
 
     def _state(self, source: Source, branch: Branch | None) -> _State:
@@ -84,21 +91,48 @@ class Guards:
         for each in reversed(unknown):
             before = self._states[each.previous or each.parent][each.previous is not None]
             verdict = Verdict(0) if before.dead else self.verdict(source, each)
-            self._states[each] = _split(before, verdict, each.condition)
+            self._states[each] = _split(
+                before, self._lasting(verdict, source, each), each.condition
+            )
         return self._states[branch][0]
+
+    def _lasting(self, verdict: Verdict, source: Source, branch: Branch) -> Verdict:
+        """Without the facts about macros that the file goes on to define or undefine."""
+        if isinstance(verdict.value, int):
+            return verdict
+
+        def changes(name: str) -> bool:
+            own = self._macros.get(name.removeprefix(DEFINED), {}).get(source)
+            return bool(own and own[-1].line > branch.line)
+
+        def lasting(facts: Facts) -> Facts:
+            return {k: v for k, v in facts.items() if not any(map(changes, re.findall(r"\w+", k)))}
+
+        value = Unknown("", lasting(verdict.value.if_true), lasting(verdict.value.if_false))
+        return replace(verdict, value=value)
 
     def verdict(self, source: Source, branch: Branch) -> Verdict:
         if branch not in self._verdicts:
             if branch in self._pending or len(self._pending) >= _MAX_PENDING:
-                return Verdict(None)
+                return Verdict(Unknown())
             self._pending.append(branch)
-            line = Line(branch.line, branch.condition, branch.parent)
-            self._verdicts[branch] = self.evaluate(source, line)
+            self._verdicts[branch] = self.evaluate_branch(source, branch, {})
             self._pending.pop()
         return self._verdicts[branch]
 
-    def evaluate(self, source: Source, line: Line) -> Verdict:
-        """The value of a line's text as a condition."""
+    def evaluate_branch(self, source: Source, branch: Branch, assumed: Facts) -> Verdict:
+        before = branch.previous or branch.parent
+        self._state(source, before)
+        facts = self._states[before][branch.previous is not None].facts
+        line = Line(branch.line, branch.condition, branch.parent)
+        return self._evaluate(source, line, {**assumed, **facts}, in_directive=True)
+
+    def evaluate_constant(self, source: Source, line: Line) -> Verdict:
+        """The value of a line's text as a constant expression of C++."""
+        facts = self._state(source, line.branch).facts
+        return self._evaluate(source, line, facts, in_directive=False)
+
+    def _evaluate(self, source: Source, line: Line, facts: Facts, *, in_directive: bool) -> Verdict:
         doubts, versioned = self._state(source, line.branch).doubts, False
 
         def candidates(name: str) -> tuple[list[Macro], bool]:
@@ -132,14 +166,28 @@ class Guards:
             ruled_out = any(s.versioned for _, s, _ in self._definitions(name, source, line.number))
             return False if not live and (ruled_out or name in history()) else None
 
+        def has_header(name: str) -> bool | None:
+            nonlocal versioned
+            if name == "cudnn.h" or name not in file_history():
+                return None
+            versioned = True
+            return name in files_of(self._api.version)
+
+        def otherwise(name: str) -> str:
+            nonlocal versioned
+            if in_directive:
+                return "0" if is_defined(name) is False else name
+            versioned |= name in self._api.enums
+            return str(self._api.enums.get(name, {}).get(name, name))
+
         try:
-            tokens = Expansion(definition, is_defined).of(TOKEN.findall(line.text))
-            return Verdict(*evaluate(tokens), versioned)
+            expansion = Expansion(definition, is_defined, has_header, otherwise)
+            return Verdict(*evaluate(expansion.of(TOKEN.findall(line.text)), facts), versioned)
         except TooComplexError:
             limits = f"{MAX_TOKENS:,} tokens or {MAX_DEPTH} levels"
             reason = f"this condition expands past {limits}, so it counts as undecided"
             self.skipped.append(skipped(self._tree.name(source), reason, line.number))
-            return Verdict(None)
+            return Verdict(Unknown())
 
     def _reaches(self, user: Source, header: Source) -> bool:
         directly = any(target is header for _, target in self._tree.includes[user])
@@ -175,12 +223,13 @@ def _split(before: _State, verdict: Verdict, condition: str) -> tuple[_State, _S
     """The states in which a condition holds, and in which it does not."""
     if verdict.versioned and not before.versioned:
         before = replace(before, versioned=True, given=before.doubts)
-    if verdict.value is not None:
+    if isinstance(verdict.value, int):
         ruled_out = replace(before, dead=True)
         return (before, ruled_out) if verdict.value else (ruled_out, before)
     if len(before.doubts) >= MAX_DEPTH:
         return before, before
+    yes, no = {**before.facts, **verdict.value.if_true}, {**before.facts, **verdict.value.if_false}
     return (
-        replace(before, doubts=before.doubts | {condition}),
-        replace(before, doubts=before.doubts | {f"!{condition}"}),
+        replace(before, doubts=before.doubts | {condition}, facts=yes),
+        replace(before, doubts=before.doubts | {f"!{condition}"}, facts=no),
     )

@@ -142,6 +142,15 @@ def _url(package: Package) -> str:
     return f"{_channel().base_url.rstrip('/')}/{package.file}"
 
 
+def file_names(package: Package) -> list[str]:
+    async def read() -> list[str]:
+        archive = await PackageArchive.from_url(_client(), _url(package))
+        return [str(each.relative_path) for each in (await archive.paths_json()).paths]
+
+    with _failing_to(f"read {package.file} from conda-forge"):
+        return asyncio.run(read())
+
+
 def read_files(package: Package, names: re.Pattern[str]) -> dict[str, bytes]:
     """Some of a package's files. A .tar.bz2 has no index, so rattler downloads all of it."""
 

@@ -3,8 +3,9 @@
 import re
 import tempfile
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from cudnn_matrix.sdk import cudnn, pypi
 from cudnn_matrix.sdk.model import Package, Release, best_match, parse_version
@@ -15,6 +16,8 @@ from cudnn_matrix.system.errors import CannotRunError, did_you_mean
 
 _HEADER = re.compile(r"(.*/)?include/cudnn\w*\.h")
 _PREFIX = "headers-"
+
+T = TypeVar("T")
 
 
 def headers_of(provider: Provider, spec: str) -> Path:
@@ -65,19 +68,31 @@ def _read(store: Store, package: Package, scratch: Path) -> Mapping[str, bytes]:
         from cudnn_matrix.sdk import conda
 
         return conda.read_files(package, _HEADER)
+    return _from_wheel(package, scratch, _members)
 
+
+def file_names(package: Package) -> list[str]:
+    """The paths of all that a package holds."""
+    if package.registry == "conda-forge":
+        from cudnn_matrix.sdk import conda
+
+        return conda.file_names(package)
+    return _from_wheel(package, None, zipfile.ZipFile.namelist)
+
+
+def _from_wheel(package: Package, scratch: Path | None, read: Callable[[zipfile.ZipFile], T]) -> T:
     from remotezip import RemoteZip, RemoteZipError
 
     try:
         with RemoteZip(pypi.address(package), timeout=60) as wheel:
-            return _members(wheel)
+            return read(wheel)
     except RemoteZipError:
         say("the index does not serve parts of that wheel")
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         with download_progress(f"{package.name} {package.version}") as on_progress:
             archive = pypi.download(package, Path(folder), on_progress)
         with zipfile.ZipFile(archive) as wheel:
-            return _members(wheel)
+            return read(wheel)
 
 
 def _members(wheel: zipfile.ZipFile) -> dict[str, bytes]:
