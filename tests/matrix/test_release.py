@@ -1,6 +1,8 @@
 """`release-test` on the sample project, with stand-in cuDNNs, nvcc and GPU."""
 
 import os
+import re
+import shlex
 import signal
 import subprocess
 
@@ -57,7 +59,9 @@ def test_planted():
     assert "CUDNN_MATRIX_SEED" not in os.environ or "9.1" in os.environ["CUDNN_MATRIX_CUDNN_LIBDIR"]
 """
     append(sample / "tests/check_sample.py", planted)
-    invoke(*release("9.0.0", "9.1.0", "9.3.0"), "--cudnn", "nowhere", status=1)
+    done = invoke(*release("9.0.0", "9.1.0", "9.3.0"), "--cudnn", "nowhere", status=1)
+    replay = re.search(r"#error planted\n(?:.*\n)*? +To replay: cudnn-matrix (.+)", done.stdout)[1]
+    assert "#error planted" in invoke(*shlex.split(replay), status=1).stdout
 
     results = stored("release-test")
     assert [(each["name"], each["status"]) for each in results["steps"]] == [("hygiene", "failed")]

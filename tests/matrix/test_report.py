@@ -1,12 +1,15 @@
 """Merging stored results, and their views."""
 
+import shlex
 import shutil
 from xml.etree import ElementTree
 
+import fakes
 import msgspec
 import pytest
 from playwright.sync_api import sync_playwright
 
+from cudnn_matrix.release import logs
 from cudnn_matrix.release.results import (
     Comparison,
     LaneRecord,
@@ -96,26 +99,94 @@ def test_junit_and_markdown_keep_names_as_text(hostile):
     )
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Debian's chromium is not installed")
-def test_the_page_in_chromium(hostile, monkeypatch):
+@pytest.fixture
+def browse(monkeypatch):
+    """Opens the report in a folder, and checks that it fetches nothing and fits the window."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Debian's chromium is not installed")
     monkeypatch.delenv("LD_LIBRARY_PATH")
-    address, requests = (hostile / "report.html").as_uri(), []
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        # Without the page's own policy, so that escaping alone is under test.
-        page = browser.new_page(bypass_csp=True, viewport={"width": 400, "height": 800})
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address)
-        assert (page.title(), requests) == ("release-test: failed", [address])
-        assert page.locator("script").count() == 0
-        assert page.get_by_role("cell", name="<script>").count() == 2
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        browser = playwright.chromium.launch(executable_path=chromium)
 
-        log = page.locator("details pre")
-        assert not log.is_visible()
-        page.locator("summary").click()
-        assert log.inner_text().startswith("</pre><script>")
+        def opened(folder, width):
+            address, requests = (folder / "report.html").as_uri(), []
+            # Without the page's own policy, so that escaping alone is under test.
+            page = browser.new_page(bypass_csp=True, viewport={"width": width, "height": 800})
+            page.on("request", lambda request: requests.append(request.url))
+            page.goto(address)
+            assert requests == [address]
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            return page
 
-        slower, same = (each.bounding_box()["x"] for each in page.locator("td circle").all())
-        band = page.locator("td .band").first.bounding_box()
-        assert band["x"] < same < band["x"] + band["width"] < slower
+        yield opened
+
+
+def test_the_page_keeps_names_as_text(hostile, browse):
+    page = browse(hostile, 400)
+    assert page.title() == "release-test: failed"
+    assert page.locator("script").count() == 0
+    assert page.get_by_role("cell", name="<script>").count() == 2
+
+    log = page.locator("details pre")
+    assert not log.is_visible()
+    page.locator("summary").click()
+    assert log.inner_text().startswith("</pre><script>")
+
+    slower, same = (each.bounding_box()["x"] for each in page.locator("td circle").all())
+    band = page.locator("td .band").first.bounding_box()
+    assert band["x"] < same < band["x"] + band["width"] < slower
+
+
+def test_a_failed_cell_leads_to_its_error_and_its_replay(invoke, scratch, browse):
+    def broken(name):
+        log = f"for {name}\n" + "compiling\n" * 99 + "../a.cc:1:2: error: gone\n" + "more\n" * 99
+        return LaneRecord(name, steps=[Step("build", Status.FAILED, "the build failed", log)])
+
+    sound = LaneRecord("old", steps=[Step("build", Status.PASSED), Step("tests", Status.PASSED)])
+    files.write(Results(task="release-test", lanes=[sound, broken("a"), broken("b")]), scratch)
+    invoke("report", ".", "--output", "merged", status=1)
+    for width in (360, 1200):
+        page = browse(scratch / "merged", width)
+        (cause,) = page.locator("header li").all_inner_texts()
+        assert cause.split("\n") == ["build on a, b: the build failed", "a.cc:1:2: error: gone"]
+        rows = [row.locator("td").all() for row in page.locator(".grid tbody tr").all()]
+        statuses = [[cell.get_attribute("class") for cell in row] for row in rows]
+        assert statuses == [["passed", "passed"], ["failed", None], ["failed", None]]
+
+        rows[2][0].get_by_role("link").click()
+        shown = page.locator(":target")
+        assert shown.locator("mark").all_inner_texts() == ["../a.cc:1:2: error: gone"]
+        assert 0 <= shown.locator("mark").bounding_box()["y"] < 800
+        assert shown.locator(".excerpt > *").count() == 5
+        assert shown.locator("details pre").text_content().startswith("for b")
+        assert "release-test --cudnn b " in shown.locator(".replay").inner_text()
+
+
+def test_the_replay_of_a_comparison_keeps_its_options(invoke, sides):
+    command = fakes.program("sys.exit(int(os.environ.get('STATUS', 0)))")
+    done = invoke("compare", *sides, "--candidate-env", "STATUS=7", *command, status=1)
+    replay = done.stdout.partition("To replay: ")[2].partition("\n\n")[0]
+    assert "exited with 7" in invoke(*shlex.split(replay)[1:], status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("log", "errors"),
+    [
+        (
+            "c++ -Werror -c a.cc\n\x1b[1m../../a.cc:3:1: \x1b[31merror: \x1b[0mgone\nninja: stop",
+            ["a.cc:3:1: error: gone"],
+        ),
+        ('a.cu(3): error: "x" is undefined\n1 error', ['a.cu(3): error: "x" is undefined']),
+        ("a.o: undefined reference to `f'\nend", ["a.o: undefined reference to `f'"]),
+        ("CMake Error at a:1:\n\n  No cuDNN\nend", ["CMake Error at a:1:", "No cuDNN"]),
+        ("1/2 Test #1: sums ....***Failed    0.01 sec\nwrong\nend", ["sums: Failed", "wrong"]),
+        ("a.py::test_error PASSED\n>   assert x\nE   assert 0\nend", ["E   assert 0"]),
+        ("Traceback:\n  raise OSError(x)\nOSError: full\nend", ["OSError: full"]),
+        ("no\nword\nof\n\nit\n", ["word", "of", "it"]),
+        ("error: " + "x" * 10**6, ["error: " + "x" * 233 + "..."]),
+        ("", []),
+    ],
+    ids=range(10),
+)
+def test_the_lines_that_explain_a_failure(log, errors):
+    assert list(logs.first_errors(log)) == errors

@@ -66,8 +66,11 @@ def output_folder(task: str, output: Path | None, *inputs: Path | str | None) ->
 
 
 def conclude(results: Results, folder: Path) -> None:
+    context = click.get_current_context()
+    if context.command.name == results.task:
+        results.invocation = context.meta["invocation"]
     results = judged(results)
     files.write(results, folder)
     print(text.terminal(results), flush=True)
     print(f"The report is {folder / files.PAGE}")
-    click.get_current_context().exit(EXIT_STATUS[results.status])
+    context.exit(EXIT_STATUS[results.status])

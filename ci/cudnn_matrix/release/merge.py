@@ -23,6 +23,8 @@ def merge(paths: Sequence[Path], wanted: Sequence[str]) -> Results:
 
     merged = Results(task=first.task, command=first.command, source=first.source)
     merged.declared, merged.bisection = first.declared, first.bisection
+    if all(part.invocation == first.invocation for part in parts):
+        merged.invocation = first.invocation
     for number, part in enumerate(parts, 1):
         _tell_apart(part, {lane.name for lane in merged.lanes}, number)
         merged.notes += [each for each in part.notes if each not in merged.notes]
@@ -37,7 +39,7 @@ def merge(paths: Sequence[Path], wanted: Sequence[str]) -> Results:
         merged.flakes = flakes_of(merged.lanes)
     if merged.task == "flake":
         require_opened(merged.lanes)
-    if merged.grid and len(merged.grid) < len(present) ** 2:
+    if parts[1:] and merged.grid and len(merged.grid) < len(present) ** 2:
         merged.notes.append("Builds were crossed only with the run times on their own machine.")
     return merged
 

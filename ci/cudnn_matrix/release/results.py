@@ -186,6 +186,8 @@ class Results(Struct, kw_only=True):
     format: int = FORMAT
     task: Literal["release-test", "compare", "flake", "bisect"]
     command: list[str] = field(default_factory=list)
+    # The tool's own command line.
+    invocation: list[str] = field(default_factory=list)
     # A digest of the source tree, and the lanes that its matrix.toml declares.
     source: str = ""
     declared: list[str] = field(default_factory=list)

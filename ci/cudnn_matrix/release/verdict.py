@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cudnn_matrix.release import explanations
+from cudnn_matrix.release import explanations, flakes
 from cudnn_matrix.release.results import Results, Status, Step, Verdict, readable
 
 EXIT_STATUS = {
@@ -13,6 +13,7 @@ EXIT_STATUS = {
     Status.INCOMPATIBLE: 2,
     Status.INCONCLUSIVE: 3,
 }
+SPEED = "speed"
 _OF_VERDICT = {Verdict.SLOWER: Status.FAILED, Verdict.INCONCLUSIVE: Status.INCONCLUSIVE}
 
 
@@ -20,20 +21,31 @@ _OF_VERDICT = {Verdict.SLOWER: Status.FAILED, Verdict.INCONCLUSIVE: Status.INCON
 class Check:
     group: str
     step: Step
+    # The part of the run that it belongs to, such as the build or the trials.
+    stage: str
+    # The lane that it judges, then any other that it needs. None for the project as a whole.
+    lanes: tuple[str, ...] = ()
+    replay: str = ""
 
 
 def checks(results: Results) -> list[Check]:
-    found = [Check(results.task, each) for each in results.steps]
+    found = [Check(results.task, each, each.name) for each in results.steps]
     found += _stability(results)
-    found += [Check(lane.name, each) for lane in results.lanes for each in lane.steps]
-    found += [Check("grid", cell.step) for cell in results.grid]
+    # Getting the SDK is a step only when it fails.
+    stages = {name: SPEED for lane in results.lanes for name in lane.timings} | {"SDK": "build"}
+    found += [
+        Check(lane.name, each, stages.get(each.name, each.name), (lane.name,))
+        for lane in results.lanes
+        for each in lane.steps
+    ]
+    found += [Check("grid", c.step, "other cuDNNs", (c.build, c.runtime)) for c in results.grid]
     if results.bisection is None:
         return [*found, *_speed(results)]
     if suspects := results.bisection.suspects:
         which = f"one of {', '.join(suspects)}" if suspects[1:] else suspects[0]
         detail = f"the first bad release is {which}; the last good is {results.bisection.last_good}"
         status = Status.INCONCLUSIVE if suspects[1:] else Status.PASSED
-        found.append(Check("bisect", Step("search", status, detail)))
+        found.append(Check("bisect", Step("search", status, detail), "search"))
     return found
 
 
@@ -65,7 +77,8 @@ def _speed(results: Results) -> Iterator[Check]:
             verdict = explanations.verdict(ratio, each.threshold)
             detail = f"{verdict}: {explanations.interval(ratio)} times the time of {each.baseline}"
             status = _OF_VERDICT.get(ratio.verdict, Status.PASSED)
-            yield Check(each.candidate, Step(f"{each.workload}: {ratio.name}", status, detail))
+            step = Step(f"{each.workload}: {ratio.name}", status, detail)
+            yield Check(each.candidate, step, SPEED, (each.candidate, each.baseline))
 
 
 def _stability(results: Results) -> Iterator[Check]:
@@ -76,7 +89,7 @@ def _stability(results: Results) -> Iterator[Check]:
                 detail = "; ".join(
                     filter(None, [explanations.rate(rate), explanations.difference(flake)])
                 )
-                step = Step(flake.test, Status.FAILED, detail, f"{rate.log}\nReplay: {rate.replay}")
+                step = Step(flake.test, Status.FAILED, detail, rate.log)
             else:
                 step = Step(flake.test, Status.PASSED, explanations.rate(rate))
-            yield Check(rate.lane, step)
+            yield Check(rate.lane, step, flakes.STEP, (rate.lane,), rate.replay)

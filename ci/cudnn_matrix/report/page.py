@@ -1,19 +1,20 @@
 """A result as one HTML page, with no script and nothing to fetch."""
 
 import math
-import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from cudnn_matrix.release.results import Results
-from cudnn_matrix.release.verdict import checks, reason
-from cudnn_matrix.report.tables import Plot, replays, tables
+from cudnn_matrix.release.causes import causes, faults, replay
+from cudnn_matrix.release.logs import lines_of
+from cudnn_matrix.release.results import Results, Status
+from cudnn_matrix.release.verdict import Check, checks, reason
+from cudnn_matrix.report import overview
+from cudnn_matrix.report.tables import Plot, lanes, outcomes
 
 _WIDTH, _MARGIN, _TICK_GAP = 240, 16, 32
 # The roundest come first, and the rest where there is room.
 _TICKS = (1, 10, 0.1, 100, 0.01, 2, 0.5, 5, 0.2, 1.5, 1.1, 0.9, 1.25, 0.8, 1.05, 0.95)
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 class Axis:
@@ -37,10 +38,12 @@ class Axis:
 def page(results: Results) -> str:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-    logs = [(f"{each.group}: {each.step.name}", each.step.log) for each in checks(results)]
-    logs += (
-        [(f"cuDNN {p.cudnn}", p.log) for p in results.bisection.probes] if results.bisection else []
-    )
+    failures = faults(results)
+    anchors = {_identity(each): f"failure-{number}" for number, each in enumerate(failures, 1)}
+    others = (each for each in checks(results) if _identity(each) not in anchors)
+    logs = [(f"{each.group}: {each.step.name}", each.step.log) for each in others]
+    if results.bisection:
+        logs += [(f"cuDNN {each.cudnn}", each.log) for each in results.bisection.probes]
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -50,11 +53,22 @@ def page(results: Results) -> str:
     )
     return templates.get_template("page.html.jinja").render(
         results=results,
-        reason=reason(results),
+        reason=reason(results) if results.status is Status.PASSED else "",
+        causes=causes(results),
         command=shlex.join(results.command),
-        tables=tables(results),
-        replays=replays(results),
-        logs=[(title, _COLOUR_CODE.sub("", log)) for title, log in logs if log],
+        # The releases that a bisection tried have a table of their own.
+        grid=None if results.bisection else overview.grid(results),
+        failures=failures,
+        tables=[each for each in [*outcomes(results), lanes(results)] if each.rows],
+        logs=[(title, log) for title, log in logs if log],
+        anchor=lambda check: anchors.get(_identity(check)),
+        replay=lambda check: replay(results, check),
+        excerpt=overview.excerpt,
+        lines_of=lines_of,
         Axis=Axis,
         width=_WIDTH,
     )
+
+
+def _identity(check: Check) -> tuple[str, ...]:
+    return check.group, check.step.name, check.step.status, check.step.detail

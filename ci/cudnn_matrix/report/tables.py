@@ -50,13 +50,18 @@ _COLOURS = {
 
 
 def tables(results: Results) -> list[Table]:
-    found = [_lanes(results), _steps(results), _grid(results), _probes(results)]
+    return [each for each in (lanes(results), _steps(results)) if each.rows] + outcomes(results)
+
+
+def outcomes(results: Results) -> list[Table]:
+    """What the experiments found."""
+    found = [_grid(results), _probes(results)]
     for comparison in results.comparisons:
         found += [_ratios(comparison), _blame(comparison)]
     return [each for each in [*found, _flakes(results)] if each.rows]
 
 
-def _lanes(results: Results) -> Table:
+def lanes(results: Results) -> Table:
     rows: list[list[str | Marked]] = [
         [lane.name, lane.cudnn, lane.evidence, formatting.mapped(lane), formatting.machine(lane)]
         if lane.cudnn
@@ -158,8 +163,3 @@ def _quiet_rows(quiet: list[Flake]) -> Iterator[list[str | Marked]]:
     for (lane, rate), count in counts.items():
         name = f"each of {count} tests" if quiet[1:] else quiet[0].test
         yield [name, lane, Marked(rate, Status.PASSED), ""]
-
-
-def replays(results: Results) -> list[str]:
-    lines = (rate.replay for flake in results.flakes for rate in flake.rates if rate.failures)
-    return list(dict.fromkeys(lines))
