@@ -64,6 +64,11 @@ def test_a_check_that_hangs_on_something_else_is_a_note(scanned):
     assert brief(found) == [("version-check", 2, "note")]
 
 
+def test_a_check_in_a_tests_fixture_is_a_note(scanned):
+    found = scanned({"tests/old.h": "static_assert(CUDNN_MAJOR == 7);"})
+    assert brief(found) == [("version-check", 1, "note")]
+
+
 @pytest.mark.parametrize(
     ("name", "text", "line"),
     [

@@ -45,6 +45,8 @@ LOAD = 'CDLL("libcudnn_ops_infer.so.8")\n'
         ("a.sh", "ln -s libcudnn.so.8 libcudnn.so", 1, "use libcudnn.so.9"),
         ("a.bat", "copy bin\\cudnn_ops_infer64_8.dll out", 1, "use cudnn_ops64_9.dll"),
         ("a.vcxproj", "<Link>cudnn.lib;cudnn_cnn_infer.lib</Link>", 1, "use cudnn_cnn"),
+        (".github/a.yml", "- name: a\n  run: |\n    cp libcudnn.so.8 .", 3, "use libcudnn.so.9"),
+        ("a.cmake", f"if(CUDNN_VERSION)\n{FIND}endif()", 2, "use cudnn_cnn"),
         ("build.rs", 'println!("cargo:rustc-link-lib=cudnn_ops_infer");', 1, "use cudnn_ops"),
     ],
 )
@@ -80,6 +82,9 @@ def test_a_file_that_9_lacks(scanned, name, text, line, advice):
         {"meson.build": "if cudnn_version.version_compare('<9')\nf('cudnn_ops_infer')\nendif"},
         {"a.sh": 'if [ "$CUDNN_MAJOR" -lt 9 ]; then cp libcudnn_ops_infer.so.8 .; fi'},
         {"a.sh": "echo needs libcudnn.so.8 >&2\ncat <<END\nlibcudnn.so.8 is missing\nEND\n"},
+        {"a.py": 'names = ["cudnn_ops"] if new else ["cudnn_ops_infer"]'},
+        {"a.cmake": "if(NEW)\nset(A cudnn_ops)\nelse()\nset(A cudnn_ops_infer)\nendif()"},
+        {"a.sh": 'HINT="libcudnn.so.8 is missing"', "a.yml": "name: copy libcudnn.so.8"},
         {"README.md": f"{OLD}{FIND}", "NEWS.txt": LOAD, "README.in": FIND},
     ],
 )
@@ -91,6 +96,7 @@ def test_what_suits_both_releases_and_prose(scanned, files):
     ("name", "text", "line"),
     [
         ("a.py", f"try:\n  {LOAD}except OSError:\n  pass", 2),
+        ("a.cc", 'if (cudnnGetVersion() < 90000)\n  dlopen("libcudnn.so.8", 1);', 2),
         ("tests/a.py", LOAD, 1),
         ("a.cmake", f"if(USE_CUDNN_V8)\n{FIND}endif()", 2),
         ("a.cmake", "if(EXISTS /usr/lib/libcudnn_ops_infer.so)\nendif()", 1),

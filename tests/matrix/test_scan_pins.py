@@ -42,6 +42,8 @@ WORKFLOW = ".github/workflows/test.yml"
         ("environment.yml", "name: a\ndependencies:\n  - conda-forge::cudnn=8.9", 3),
         ("environment.yml", "dependencies:\n  - cudnn==8.9.7.29=h092f7fd_3", 2),
         ("environment.yml", f"dependencies:\n  - pip:\n    - {WHEEL}", 3),
+        ("environment.yml", "dependencies:\n  - pytorch=2.1=py3.11_cuda12.1_cudnn8.9.7_0", 2),
+        ("pyproject.toml", 'dependencies = ["nvidia-cudnn-cu12 (>=8.9,<9.0)"]', 1),
         ("meta.yaml", '{% set a = "1" %}\nrequirements:\n  host:\n    - cudnn 8.*', 4),
         ("conda_build_config.yaml", "cudnn:\n  - 8.9", 2),
         ("pixi.toml", '[dependencies]\ncudnn = ">=8.9,<9"', 2),

@@ -41,6 +41,7 @@ _VERSION = re.compile(r"cudnn[\w.]{0,40}(?:ver|major|minor|patch)|(?:version|maj
 _NOT_CUDNNS = re.compile(r"front|_fe_|cudart|find_version|required|min_|max_|minimum|maximum")
 # Other ways to tell releases apart: by their files, by a switch, and by their CUDA.
 _TELLS_APART = re.compile(r"cudnn(?:_?v?\d|_\w+\.(?:so|h)|\.so\.\d)|cuda[\w.]{0,40}(?:ver|major)")
+_IS_SET = re.compile(r"(not )?(defined )?[\"${]*\w+[}\"]*")
 _STORED = re.compile(r"string\s*\(\s*compare\s+(\w+)\s+(\S+)\s+(\S+)\s+(\w+)\s*\)")
 
 
@@ -79,7 +80,7 @@ class Choices:
         if not condition:
             return before, before
         condition = re.sub(r"\w+", lambda name: self._stored.get(name[0], name[0]), condition)
-        versioned = _VERSION.search(condition) is not None
+        versioned = bool(_VERSION.search(condition)) and not _IS_SET.fullmatch(condition)
         value = self._value(condition)
         if value is None:
             unsure = versioned or condition == ATTEMPT or bool(_TELLS_APART.search(condition))

@@ -40,7 +40,8 @@ _CALL = re.compile(r"\b(\w+)(?:<\w+>)?\(")
 _KEEPS_VALUE = ("if", "while", "int", "size_t", "static_cast", "str", "print", "max", "min")
 # An argument that is the marked name, with no more than a keyword and a cast.
 _GIVEN = re.compile(
-    r"\s*(?:(\w+)\s*=\s*)?(?:(?:static_cast<[\w: ]+>|int|size_t)?\((?:[\w: ]+\))?\s*)?\0[\s()]*"
+    r"\s*(?:(\w+)\s*=\s*)?(?:(?:static_cast<[\w: ]+>|int|size_t)?\((?:[\w: ]+\))?\s*)?"
+    r"(?:::)?\0[\s()]*"
 )
 # How many calls deep a value is followed.
 _MAX_CALLS = 3

@@ -1,6 +1,7 @@
 """The rules `missing-header` and `missing-library`: cuDNN's files, wherever they are named."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -27,12 +28,18 @@ _HALF = re.compile(r"_(infer|train)\b")
 # Where a bare cudnn_ops is a library. Elsewhere it is as likely a name of the project's.
 _LINKS = re.compile(r"find_library|link_lib|\bNAMES\b|libraries|LIBS|LIBRARIES")
 _PROBES = re.compile(r"^\s*(el|else)?if\b(?!.*\bthen\s+\S)|\b(grep|rm|exists)\b|['\"] in\b", re.I)
+# A choice at run time, and how many lines before a name it may stand.
+_TESTS_VERSION = re.compile(
+    r"cudnn[\w.]{0,20}(?:ver|major)\w{0,20}[()\s]{0,4}(?:[<>]=?|[=!]=) *\d", re.I
+)
+_NEARBY = 5
 # What may stand before a name in a string of several words, if that is no sentence.
 _NOT_PROSE = re.compile(r"""(#\s*include\s*\\?[<"]|\A(/|[A-Z]:[/\\]).*[/\\])\Z""")
 
 
 @dataclass(frozen=True)
 class _Mention:
+    # Empty for a word that may be anything, which can vouch for a file but not accuse it.
     written: str
     # As the table of files has it.
     name: str
@@ -70,10 +77,19 @@ def source_files(
         if "cudnn" in include.name and guards.is_live(source, include.branch)
         for start, found in _named(include.name, "")
         # A header in any other folder is another project's.
-        if not start or include.name[:start].endswith(("include/", "cudnn/"))
+        if not start or include.name[:start].endswith(("include/", "cudnn/", "-gnu/"))
     ]
+    tests = (
+        [n for line in source.lines() for n, _ in line.matches(_TESTS_VERSION)]
+        if source.literals
+        else []
+    )
+
+    def is_chosen(line: int) -> bool:
+        return bisect_right(tests, line) > bisect_left(tests, line - _NEARBY)
+
     mentions += [
-        replace(found, line=string.number, sure=not in_test)
+        replace(found, line=string.number, sure=not (in_test or is_chosen(string.number)))
         for string in source.literals
         if guards.is_live(source, string.branch)
         for _, found in _in_string(string.text, "")
@@ -98,7 +114,8 @@ def script_files(
         for start, each in found:
             reach = choices.at(offset + start)
             if not reach.dead:
-                sure = not (reach.unsure or _PROBES.search(row) or in_test)
+                is_asked = _PROBES.search(row) or (is_python and _TESTS_VERSION.search(row))
+                sure = not (reach.unsure or is_asked or in_test)
                 line = script.line_at(offset + start)
                 group = "links" if re.search(r"\bln\s", row) else None
                 mentions.append(replace(each, line=line, sure=sure, group=group))
@@ -110,9 +127,13 @@ def _named(text: str, row: str) -> Iterator[tuple[int, _Mention]]:
         stem = match["stem"]
         name = f"{match['prefix'] or ''}{stem}.h" if match["suffix"] == "h" else f"lib{stem}"
         is_file = match["suffix"] or match["major"] or (match["prefix"] and stem != "cudnn")
-        if name in file_history() and (is_file or _HALF.search(stem) or _LINKS.search(row)):
+        if name not in file_history():
+            continue
+        if is_file or _HALF.search(stem) or _LINKS.search(row):
             version = parse_version(match["version"] or match["major"] or "") or ()
-            yield match.start(), _Mention(match[0], name, version)
+            yield match.start(), _Mention(re.sub("^-l:?", "", match[0]), name, version)
+        elif stem != "cudnn":
+            yield match.start(), _Mention("", name)
 
 
 def _in_string(text: str, row: str) -> Iterator[tuple[int, _Mention]]:
@@ -126,7 +147,6 @@ def _in_string(text: str, row: str) -> Iterator[tuple[int, _Mention]]:
 def _parts(text: str) -> Iterator[tuple[int, _Mention]]:
     for match in _PART.finditer(text):
         if (name := f"libcudnn_{match[1]}") in file_history():
-            # A mere "ops" may be anything. It can vouch for a script, but not accuse one.
             yield match.start(), _Mention(name[3:] if _HALF.search(name) else "", name)
 
 
@@ -173,7 +193,7 @@ def _stands_in(present: _Mention, missing: _Mention, has_successor: bool) -> boo
 
 def _message(missing: _Mention, successors: list[str], api: Api) -> str:
     version, major = dotted(api.version), api.version[0]
-    message = f"{missing.written.removeprefix('-l')} is not in cuDNN {version}"
+    message = f"{missing.written} is not in cuDNN {version}"
     if missing.name not in successors:
         spans = file_history()[missing.name]
         if earlier := [last for first, last in spans if first < api.version]:

@@ -16,11 +16,12 @@ _FORMATS = {
     "yaml": r".*\.ya?ml|(pixi|conda-?)\.?lock",
     "toml": r"(pyproject|pixi|pylock.*|hatch|uv)\.toml|Pipfile|(poetry|uv|pdm)\.lock",
     "json": r"Pipfile\.lock|vcpkg\.json|conan\.lock|\.?devcontainer\.json",
-    "lines": r".*(req|constraint|conda|spec|env|lock|freeze|deps|packages).*\.(txt|in|lock)"
-    r"|conanfile\.txt|setup\.cfg|tox\.ini|\.env",
+    "lines": r".*(req|constraint|conda|spec|env|lock|freeze|deps|packages|gpu|cuda|pip)"
+    r".*\.(txt|in|lock)|conanfile\.txt|setup\.cfg|tox\.ini|\.env",
 }
 _FORMAT = re.compile("|".join(f"(?P<{name}>{files})" for name, files in _FORMATS.items()))
 _PROSE = re.compile(r"name|title|description|summary|about|label|placeholder|message|body|help|if")
+_COMMAND = re.compile(r"run|bash|commands?|install|(before_|after_)?script")
 # An image of the project's own registry, which has no tag.
 _IMAGE = re.compile(r"[\w./-]*cuda[\w.-]*-cudnn(\d)(?:-[\w.-]*)?")
 
@@ -46,7 +47,20 @@ def manifest_format(path: Path) -> str | None:
     )
 
 
-def manifest_pins(path: Path, text: str) -> list[Pin]:
+def read_manifest(path: Path, text: str) -> tuple[list[Pin], Script]:
+    """Its pins, and the shell's commands within it, each at its line."""
+    walk = _Walk()
+    pins = _pins(path, text, walk)
+    rows = [""] * (text.count("\n") + 1)
+    for command in walk.commands:
+        for number, row in zip(
+            range(command.line - 1, len(rows)), command.split("\n"), strict=False
+        ):
+            rows[number] = f"{rows[number]} {row}"
+    return pins, Script(path, "\n".join(rows), "shell")
+
+
+def _pins(path: Path, text: str, walk: "_Walk") -> list[Pin]:
     try:
         match manifest_format(path):
             case "yaml":
@@ -57,7 +71,7 @@ def manifest_pins(path: Path, text: str) -> list[Pin]:
                 data = json.loads(text)
             case _:
                 return list(_in_text(text, 1))
-        pins = list(_Walk().pins(data, ""))
+        pins = list(walk.pins(data, ""))
     except (yaml.YAMLError, ValueError, RecursionError):
         # Templates, such as conda's recipes, are not valid yet, and JSON may have comments.
         return list(_in_text(re.sub(r"(?m)^[ \t]*//.*", "", text), 1))
@@ -86,20 +100,23 @@ def _line_of(pin: Pin, code: str) -> int:
 
 class _Walk:
     def __init__(self) -> None:
+        self.commands: list[_Text] = []
         # YAML's aliases may name one list a great many times.
         self._seen: set[int] = set()
 
     def pins(self, data: object, key: str) -> Iterator[Pin]:
         if id(data) in self._seen:
             return
-        if isinstance(data, str):
+        if isinstance(data, _Text) and _COMMAND.fullmatch(key):
+            self.commands.append(data)
+        elif isinstance(data, str):
             yield from _in_value(key, data)
-            return
-        self._seen.add(id(data))
-        if isinstance(data, list):
+        elif isinstance(data, list):
+            self._seen.add(id(data))
             for each in data:
                 yield from self.pins(each, key)
         elif isinstance(data, dict):
+            self._seen.add(id(data))
             name = str(data.get("name", key))
             version = data.get("version", data.get("specifier"))
             if PACKAGE.fullmatch(name) and isinstance(version, str):

@@ -16,10 +16,11 @@ from cudnn_matrix.scan.build_lists import left_out
 from cudnn_matrix.scan.choices import Choices
 from cudnn_matrix.scan.guards import Guards
 from cudnn_matrix.scan.helpers import Helpers
-from cudnn_matrix.scan.manifests import manifest_format, manifest_pins
+from cudnn_matrix.scan.manifests import manifest_format, read_manifest
 from cudnn_matrix.scan.pins import pin_problems, script_pins
 from cudnn_matrix.scan.problem import Problem
 from cudnn_matrix.scan.scripts import Script, language
+from cudnn_matrix.scan.specs import Pin
 from cudnn_matrix.scan.switches import unhandled_enumerators
 from cudnn_matrix.scan.symbols import binary_symbols, source_symbols
 from cudnn_matrix.sdk.model import Version, dotted
@@ -79,7 +80,11 @@ class _Reading:
         self._texts = {p: tree.read(p) for p in paths if p not in manifests and language(p)}
         self.count = len(tree.own) + len(self._texts) + len(manifests)
         self._scripts = [Script(*each) for each in self._texts.items() if _mentions(each[1])]
-        self._pins = {p: manifest_pins(p, text) for p, text in manifests.items() if _mentions(text)}
+        self._pins: dict[Path, list[Pin]] = {}
+        for path, text in manifests.items():
+            if _mentions(text):
+                self._pins[path], commands = read_manifest(path, text)
+                self._scripts.append(commands)
         self._sources = _users(tree)
         self._own_files = files.own_files(tree)
         self._rows = cache(lambda path: tree.read(path).split("\n"))
@@ -93,11 +98,11 @@ class _Reading:
         for source in sources:
             for problem in self._in_source(source, guards, helpers, api):
                 yield self._finding(source.path, problem, api)
-        pins = dict(self._pins)
+        pins = {}
         for choices in scripts:
             path = choices.script.path
             in_test = choices.script.language == "python" and self._is_test(path)
-            pins[path] = list(script_pins(choices, in_test))
+            pins[path] = [*self._pins.get(path, ()), *script_pins(choices, in_test)]
             for problem in self._in_script(choices, helpers, api, in_test):
                 yield self._finding(path, problem, api)
         yield from (self._finding(*each, api) for each in pin_problems(pins, tree.root, api))
@@ -108,7 +113,8 @@ class _Reading:
     ) -> Iterator[Problem]:
         in_test = self._is_test(source.path)
         yield from files.source_files(source, guards, api, self._own_files, in_test)
-        yield from refusals.source_refusals(source, guards, api)
+        for refusal in refusals.source_refusals(source, guards, api):
+            yield refusal._replace(sure=refusal.sure and not in_test)
         yield from unhandled_enumerators(source, guards, api)
         if api.version >= (9,):
             yield from encoding.source_encoding(source, guards, helpers, api.number)
@@ -124,7 +130,7 @@ class _Reading:
             yield from encoding.script_encoding(choices, helpers)
 
     def _is_test(self, path: Path) -> bool:
-        """The strings of a test are often its data."""
+        """A test's strings are often its data, and its fixtures are made for one release."""
         return _TEST.search(shown(path, self._tree.root)) is not None
 
     def _finding(self, path: Path, problem: Problem, api: Api) -> Finding:

@@ -47,7 +47,7 @@ _COMMENT = {
 _IN_BRACKETS = r"""(?:"(?:\\(?s:.)|[^"\\])*+"|'[^'\n]*'|[^()]|\([^()]*+\))*+"""
 _SPOKEN = re.compile(
     # Calls that address a person, and the help texts of CMake's variables.
-    rf"""(?:\b(?i:message|print\w*|warn\w*|error|info|debug|fail|option|AC_MSG_\w+)
+    rf"""(?:\b(?i:message|print\w*|warn\w*|error|info|debug|fail|fatal|critical|exception|option|AC_MSG_\w+)
           | \b[A-Z]\w*(?:Error|Exception) ) [ \t]*\( {_IN_BRACKETS}
       | \$\((?:error|warning|info)\b {_IN_BRACKETS}
       | \b(?:DOC|CACHE\s+[A-Z]+)\s+ {_QUOTED}
@@ -58,6 +58,7 @@ _SPOKEN = re.compile(
           (?s:.*?)(?:^\s*(?P=end)$|\Z)""",
     re.X | re.M,
 )
+_SENTENCE = re.compile(r'[" ](?i:the|is|are|was|not|please|needs|requires) ')
 _KEYWORD = {
     "cmake": rf"(?i:^[ \t]*(if|elseif|else|endif))[ \t]*\(({_IN_BRACKETS})\)?",
     "meson": r"^[ \t]*(if|elif|else|endif)\b(.*)",
@@ -115,7 +116,11 @@ class Script:
             is_command = match["kept"] or (match["command"] and self.language == "python")
             return match[0] if is_command else _spaces(match[0])
 
-        return _SPOKEN.sub(unless_kept, self.code)
+        def unless_sentence(string: re.Match[str]) -> str:
+            return _spaces(string[0]) if _SENTENCE.search(string[0]) else string[0]
+
+        commands = _SPOKEN.sub(unless_kept, self.code)
+        return commands if self.language == "python" else re.sub(_QUOTED, unless_sentence, commands)
 
     @cached_property
     def expressions(self) -> str:

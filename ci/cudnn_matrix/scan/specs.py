@@ -27,16 +27,17 @@ _FORMS = [
     ("package", r"(?:libcudnn(?=\d)|cudnn(?=\d+-cuda-\d))(?P<version>[5-9]|1\d)(?![\w.])[\w-]*"),
     ("package", rf"(?<!/)cudnn[/@](?P<version>{_RELEASE})(?![/:])"),
     # pip's and conda's.
-    ("package", rf"(?:{PACKAGE.pattern})\s*\(?(?P<range>{_RANGE})"),
+    ("package", rf"(?:{PACKAGE.pattern})\s*(\()?(?P<range>{_RANGE})(?(1)\))"),
     (
         "package",
         rf"^(?:lib)?cudnn(?:-dev)? +(?P<version>{_RELEASE})(?=(?:\.?\*)?(?: \S*[_*]\S*)?$)",
     ),
-    # JAX's builds, as in 0.4.23+cuda12.cudnn89.
+    # PyTorch's builds for conda, and JAX's, as in 0.4.23+cuda12.cudnn89.
+    ("package", rf"py[\d.]+_cuda[\d.]+_cudnn(?P<version>{_RELEASE})_\d"),
     ("package", r"jaxlib[=-]+[\d.]+(?:\+|%2B)cuda\d+\.cudnn(?P<digits>[78]\d)"),
     (
         "image",
-        rf"[\w./-]{{1,200}}:(?:[\w.${{}}-]{{0,100}}[-_])?cudnn(?P<version>{_RELEASE})(?!\w)[\w.${{}}-]*",
+        rf"\w[\w./-]{{0,200}}:(?:[\w.${{}}-]{{0,100}}[-_])?cudnn(?P<version>{_RELEASE})(?!\w)[\w.${{}}-]*",
     ),
     (
         "variable",
