@@ -108,7 +108,7 @@ def test_what_is_unsure_is_a_note(scanned, name, text, line):
 
 
 def test_a_table_of_other_releases_is_a_note(scanned):
-    found = scanned({"a.py": 'PARTS = {8: "libcudnn_ops_infer.so", 9: "libcudnn_ops.so"}'}, "7.6.5")
+    found = scanned({"a.py": 'PARTS = {8: "cudnn_ops_infer", 9: "cudnn_ops"}'}, "7.6.5")
     assert {each.level for each in found} == {"note"}
 
 

@@ -157,14 +157,14 @@ def _problems(mentions: Iterable[_Mention], api: Api, own: Collection[str]) -> I
     for each in mentions:
         if each.name in files and api.version[: len(each.version)] == each.version:
             present.add(replace(each, line=0))
-        elif each.written and each.written not in own:
+        elif each.written not in own:
             missing.append(each)
     # Names that no one release has together are a table of releases, which may know its limits.
     majors = [_majors(each) for each in missing]
     is_table = bool(majors) and not set.intersection(*majors)
     for each in missing:
         successors = sorted(name for name in files if _HALF.sub("", name) == each.family)
-        if not any(_stands_in(other, each, bool(successors)) for other in present):
+        if each.written and not any(_stands_in(p, each, bool(successors)) for p in present):
             rule = "missing-header" if each.is_header else "missing-library"
             yield Problem(
                 each.line,
