@@ -4,21 +4,21 @@ from collections.abc import Iterator
 
 from cudnn_matrix.analysis.findings import Finding
 from cudnn_matrix.doctor.installs import Install
-from cudnn_matrix.sdk.gpu import Gpu
+from cudnn_matrix.sdk.gpu import Gpu, find_gpu
 from cudnn_matrix.sdk.known import FAULTS, cudnn_architectures
-from cudnn_matrix.sdk.model import dotted
 
 
 def known_faults(install: Install) -> Iterator[Finding]:
+    gpu = find_gpu()
     for fault in FAULTS:
-        if install.version and fault.first <= install.version < fault.end:
+        if install.version and fault.affects(install.version, gpu.architecture if gpu else None):
             yield Finding(
                 str(install.front),
                 0,
                 "known-fault",
                 f"in cuDNN {install.release}, {fault.text} ({fault.source})",
                 level="note",
-                remedy=f"{fault.workaround}, or move to {dotted(fault.end)} or later",
+                remedy=fault.remedy,
             )
 
 
