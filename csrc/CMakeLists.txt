@@ -34,9 +34,9 @@ function(unspool_part name)
 endfunction()
 
 unspool_part(core SOURCES
-  core/attention.cpp core/attention_check.cpp core/checker.cpp core/engines.cpp core/pack.cpp
-  core/recurrent.cpp core/recurrent_check.cpp core/tuner.cpp engine/packing.cpp engine/trace.cpp
-  engine/workspace.cpp)
+  core/attention.cpp core/attention_check.cpp core/checker.cpp core/engines.cpp core/history.cpp
+  core/pack.cpp core/recurrent.cpp core/recurrent_check.cpp core/tuner.cpp engine/packing.cpp
+  engine/trace.cpp engine/workspace.cpp)
 
 unspool_part(cpu USES unspool_blas $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX> SOURCES
   cpu/attention_engine.cpp cpu/blas.cpp cpu/isa.cpp cpu/rnn_engine.cpp cpu/sweep_backward.cpp
@@ -63,9 +63,10 @@ else()
     COMPILE_DEFINITIONS UNSPOOL_ARCHITECTURES="${architectures}")
 
   unspool_part(cuda USES CUDA::cudart_static SOURCES
-    cuda/attention_backward.cu cuda/attention_engine.cpp cuda/attention_forward.cu
-    cuda/bias_gradients.cu cuda/cublas.cpp cuda/gemm.cpp cuda/rnn_engine.cpp cuda/rnn_layers.cpp
-    cuda/step.cu cuda/sweep_cost.cpp cuda/sweep_plan.cpp cuda/sweeper.cpp)
+    cuda/attention_backward.cu cuda/attention_engine.cpp cuda/attention_float64.cu
+    cuda/attention_forward.cu cuda/bias_gradients.cu cuda/cublas.cpp cuda/gemm.cpp
+    cuda/rnn_engine.cpp cuda/rnn_layers.cpp cuda/step.cu cuda/stepwise.cu cuda/sweep_cost.cpp
+    cuda/sweep_plan.cpp cuda/sweeper.cpp)
   foreach(arithmetic tf32 float16 bfloat16)
     unspool_part(${arithmetic} USES CUDA::cudart_static SOURCES
       cuda/sweep_backward.cu cuda/sweep_forward.cu)
@@ -74,8 +75,8 @@ else()
 
   unspool_part(cudnn_releases SOURCES cudnn/limits.cpp cudnn/loader.cpp cudnn/search.cpp)
   unspool_part(cudnn USES CUDA::cudart_static CUDNN::headers SOURCES
-    cudnn/attention_engine.cpp cudnn/descriptors.cpp cudnn/library.cpp cudnn/rnn_engine.cpp
-    cudnn/rnn_rows.cpp cudnn/rnn_weights.cpp)
+    cudnn/attention_engine.cpp cudnn/audit.cpp cudnn/descriptors.cpp cudnn/library.cpp
+    cudnn/rnn_engine.cpp cudnn/rnn_rows.cpp cudnn/rnn_weights.cpp)
   if(CUDNN_VERSION VERSION_LESS 8)
     target_sources(unspool_cudnn PRIVATE cudnn/rnn_v7.cpp)
   else()
@@ -113,6 +114,7 @@ if(UNSPOOL_PYTHON)
   find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_wheel}/cmake")
   nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN unspool
     bindings/arrays.cpp bindings/attention.cpp bindings/module.cpp bindings/recurrent.cpp)
+  target_sources(_core PRIVATE $<$<BOOL:${UNSPOOL_WITH_CUDA}>:bindings/audit.cpp>)
   target_link_libraries(_core PRIVATE unspool_parts)
   # Nothing but the entry point may be seen, or PyTorch's CUDA runtime and ours could be mixed.
   target_link_options(_core PRIVATE

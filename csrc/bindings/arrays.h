@@ -67,5 +67,7 @@ void with_tape(Tape& shared, Backward backward) {
 
 void bind_recurrent(nb::module_& module);
 void bind_attention(nb::module_& module);
+/// Only a build with CUDA has it.
+void bind_audit(nb::module_& module);
 
 }  // namespace unspool::bindings

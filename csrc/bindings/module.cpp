@@ -7,7 +7,6 @@
 #include "unspool/info.h"
 
 #if UNSPOOL_WITH_CUDA
-#include "cudnn/engine.h"
 #include "gpu/libraries.h"
 #endif
 
@@ -33,6 +32,8 @@ void wait_for_default_stream(int index) {
   const gpu::DeviceGuard guard("unspool", Device::cuda(index));
   gpu::synchronize({});
 }
+
+bool is_pinned(const nb::ndarray<nb::ro>& array) { return gpu::is_pinned(array.data()); }
 
 nb::tuple info_fields() {
   const Info found = [] {
@@ -64,11 +65,12 @@ NB_MODULE(_core, module) {
   module.def("info", info_fields);
   module.def("last_engine", last_engine);
   module.def("wait", wait_for_default_stream, nb::call_guard<nb::gil_scoped_release>());
+  module.def("is_capturing",
+             [](std::uintptr_t stream) { return gpu::is_capturing(to_stream(stream)); });
+  module.def("is_pinned", is_pinned);
 #if UNSPOOL_WITH_CUDA
   module.def("add_library_folder", gpu::add_library_folder);
-  module.def("measure_batch", [](Index steps, Index batch, Index features) {
-    return cudnn::measure_batch(DType::float32, steps, batch, features);
-  });
+  bind_audit(module);
 #else
   module.def("add_library_folder", [](const std::string&) {});
 #endif

@@ -2,6 +2,7 @@
 
 #include "core/attention_check.h"
 #include "core/dispatch.h"
+#include "core/precision.h"
 
 namespace unspool {
 namespace {
@@ -10,8 +11,10 @@ constexpr auto dense_rows = Checker::Layout::dense_rows;
 
 struct Rules {
   using Op = Attention;
+  /// Each may hold on to three of cuDNN's plans, whose cache must have room for them all.
+  static constexpr std::size_t families = 512;
 
-  static const auto& engines() { return attention_engines(); }
+  static const auto& candidates() { return attention_candidates(); }
 
   static Key identity(const AttentionProblem& p) {
     const DropoutMask mask(p.dropout);
@@ -23,13 +26,18 @@ struct Rules {
     return key;
   }
 
-  static Key family(const AttentionProblem& p) {
-    return key_of(p.dtype, p.device.index, p.training, size_class(p.batch * p.heads), p.group(),
-                  size_class(p.queries), size_class(p.keys), p.size, p.value_size,
-                  size_class(p.left), size_class(p.right), p.masked(), p.ragged());
+  /// A plan serves one shape and layout alone, so no other problem helps to repay it.
+  static Key family(const AttentionProblem& p, const Op::Forward& data) {
+    Key key = key_of(p.dtype, p.device.index, p.tf32, p.training, p.batch, p.heads, p.kv_heads,
+                     p.queries, p.keys, p.size, p.value_size, p.left, p.right, p.ragged(),
+                     p.additive_mask, std::hash<double>()(p.scale));
+    for (const Dims* dims : {&data.q.strides, &data.k.strides, &data.v.strides, &p.mask_shape}) {
+      key.insert(key.end(), dims->begin(), dims->end());
+    }
+    return key;
   }
 
-  /// cuDNN draws its own dropout mask, so a seed's result would come to depend on a timing.
+  /// An engine may draw a dropout mask of its own, and a seed's result must not change with it.
   static bool interchangeable(const AttentionProblem& p) { return p.dropout.probability == 0; }
 
   static std::optional<std::pair<AttentionProblem, Op::Forward>> probe(const AttentionProblem&,
@@ -85,7 +93,7 @@ void attention_forward(const AttentionInputs& in, const Tensor& output, const Co
   Checker check("attention", "q", in.q);
   AttentionProblem p = check_inputs(in, check);
   p.training = tape != nullptr;
-  p.tf32 = context.tf32 && p.dtype == DType::float32;
+  p.tf32 = allows_tf32(context, p.dtype);
   p.deterministic = context.deterministic;
   check.output("the output", output, output_shape(p), dense_rows);
 

@@ -39,6 +39,7 @@ void read_mask(const ConstTensor& mask, AttentionProblem& p, Checker& check) {
   const ConstTensor full = with_full_rank(mask);
   const Dims scores{p.batch, p.heads, p.queries, p.keys};
   p.mask_shape = full.shape;
+  p.additive_mask = mask.dtype != DType::boolean;
   for (int axis = 0; axis < 4; ++axis) {
     if (full.shape[axis] != 1 && full.shape[axis] != scores[axis]) {
       check.fail("mask has shape ", mask.shape, ", which does not broadcast to ", scores);

@@ -1,85 +1,73 @@
-// Choice of engine and algorithm, for any operator.
+// Chooses an algorithm for a checked problem, and runs it.
 //
-// `Rules` gives what is particular to the operator:
-//   Op                         the operator, as engines know it
-//   engines()                  its engines
-//   identity(problem)          all that a tape depends on
-//   family(problem)            the key under which a tuning result is shared
-//   interchangeable(problem)   whether all engines compute the same function
-//   probe(problem, data)       a short version, if the problem is long enough to have one
+// A rule puts the candidates in order, by what they say of themselves, and the first that accepts
+// runs. Timing changes that order only on request, or once a `History` shows that it is repaid.
+//
+// `Rules` holds what is particular to an operator:
+//   Op                         the operator, from csrc/engine
+//   candidates()               the algorithms of its engines
+//   identity(problem)          all that a backward pass must share with its forward pass
+//   family(problem, data)      what problems must share in order to share a history
+//   families                   how many histories are kept
+//   interchangeable(problem)   whether all candidates give one result, up to rounding
+//   probe(problem, data)       a short version of the problem, if it is long enough to have one
 //   rehearse_backward(data, w) arguments for a backward pass on scratch memory, for timing
 #pragma once
 
-#include <chrono>
 #include <numeric>
 #include <utility>
 
 #include "base/cache.h"
 #include "base/dropout.h"
 #include "core/engines.h"
-#include "core/tuner.h"
-#include "engine/trace.h"
-#include "gpu/device.h"
+#include "core/history.h"
+#include "core/trial.h"
 
 namespace unspool {
-
-/// Sizes within a factor of two share a tuning result, so new lengths do not pause to tune.
-inline Index size_class(Index size) {
-  Index exponent = 0;
-  while (Index{1} << exponent < size) ++exponent;
-  return exponent;
-}
 
 template <class Rules>
 class Dispatch {
   using Op = typename Rules::Op;
   using Problem = typename Op::Problem;
   using Forward = typename Op::Forward;
+  /// Places among `candidates_`.
+  using Order = std::vector<int>;
 
  public:
-  /// Throws unless `engine`, or some engine if it is empty, takes the problem.
+  /// An empty `engine` permits all that take the problem's device.
   Dispatch(std::string_view op, const Problem& problem, std::string_view engine)
       : op_(op), problem_(problem) {
-    if (engine.empty()) engine = default_engine(Rules::engines(), problem.device);
-    const std::string_view wanted = engine.substr(0, engine.find(':'));
-    bool known = false;
-    for (const Engine<Op>* each : Rules::engines()) {
-      if (!wanted.empty() && each->name() != wanted) continue;
-      known = true;
-      // Asking a GPU engine would start CUDA for the sake of data on the CPU.
-      if (problem.device.is_cuda() != (each->name() != "cpu")) {
-        if (!wanted.empty()) refuse(wanted, text("the data is on ", problem.device));
-      } else {
-        enlist(*each, engine);
-      }
+    const Candidates<Op>& all = Rules::candidates();
+    const std::string_view name = engine.empty() ? default_engine() : engine;
+    if (!name.empty()) candidates_ = all.named(name);
+    named_ = !candidates_.empty() && candidates_[0]->engine->device() == problem.device.kind;
+    if (!named_ && !engine.empty()) {
+      if (candidates_.empty() && !all.is_absent(engine)) throw all.unknown(op, engine);
+      give_up(text(
+          "\n  ", engine, ": ",
+          candidates_.empty() ? *gpu::unavailable() : text("the data is on ", problem.device)));
     }
-    if (!known) {
-      if (!is_left_out(wanted)) {
-        throw InvalidArgument(
-            text(op, ": there is no engine '", engine, "'; there are cpu, cuda and cudnn"));
-      }
-      refuse(wanted, *gpu::unavailable());
-    }
-    if (candidates_.empty()) give_up();
+    if (!named_) candidates_ = all.on(problem.device);
+    answers_.resize(candidates_.size());
   }
 
   void forward(const Forward& data, const Context& context, Workspace& workspace, Tape* tape) {
-    for (int index : order(data, context, workspace)) {
-      const Candidate& candidate = candidates_[index];
+    for (int place : order(data, context, workspace)) {
+      if (!accepts(place)) continue;
+      const Candidate<Op>& candidate = *candidates_[place];
       try {
         Workspace scratch = workspace.nested();
-        finish(candidate, candidate.engine->forward(problem_, candidate.algorithm, data, scratch),
-               tape);
-        return;
+        return finish(candidate,
+                      candidate.engine->forward(problem_, candidate.index, data, scratch), tape);
       } catch (const Unsupported& declined) {
-        refuse(candidate.label, declined.what());
+        answers_[place] = Refusal(declined.what());
       }
     }
-    give_up();
+    give_up(reasons());
   }
 
   /// For a problem with nothing to compute, whose outputs the core has written.
-  void skip_forward(Tape* tape) const { finish(candidates_.front(), nullptr, tape); }
+  void skip_forward(Tape* tape) { finish(*candidates_[first_to_accept(listed())], nullptr, tape); }
 
   /// Checks that the tape belongs to this problem, and takes its memory.
   static std::shared_ptr<void> use_up(std::string_view op, const Problem& problem, Tape& tape) {
@@ -95,44 +83,105 @@ class Dispatch {
 
   /// The dispatch must have been made with the tape's engine.
   void backward(const typename Op::Backward& data, void* tape, Workspace& workspace) const {
-    const Candidate& candidate = candidates_.front();
-    candidate.engine->backward(problem_, candidate.algorithm, data, tape, workspace);
+    const Candidate<Op>& candidate = *candidates_.front();
+    candidate.engine->backward(problem_, candidate.index, data, tape, workspace);
   }
 
  private:
-  struct Candidate {
-    const Engine<Op>* engine;
-    int algorithm;
-    std::string label;
-  };
-
-  void enlist(const Engine<Op>& engine, std::string_view wanted) {
-    std::vector<Candidate> matching;
-    std::string labels;
-    int algorithm = 0;
-    for (std::string_view name : engine.algorithms()) {
-      std::string label = label_of(engine.name(), name);
-      if (wanted.empty() || wanted == engine.name() || wanted == label) {
-        matching.push_back({&engine, algorithm, std::move(label)});
-      } else {
-        append(labels, label);
-      }
-      ++algorithm;
+  Order order(const Forward& data, const Context& context, Workspace& workspace) {
+    Order order = listed();
+    if (order.size() == 1) return order;
+    if (problem_.deterministic || !Rules::interchangeable(problem_)) {
+      sort(order, [&](int place) { return !candidates_[place]->algorithm.deterministic; });
+      return order;
     }
-    if (matching.empty()) {
-      throw InvalidArgument(text(op_, ": there is no engine '", wanted, "'; try ", labels));
-    }
-    if (const Refusal refusal = engine.refusal(problem_)) return refuse(engine.name(), *refusal);
-    candidates_.insert(candidates_.end(), matching.begin(), matching.end());
+    std::vector<Estimate> estimates;
+    estimates.reserve(order.size());
+    for (const auto* c : candidates_) estimates.push_back(c->engine->estimate(problem_, c->index));
+    sort(order, [&](int place) {
+      return std::pair(candidates_[place]->algorithm.needs_trial,
+                       estimates[place].seconds + estimates[place].setup);
+    });
+    return context.tune ? tuned(order, estimates, data, context, workspace) : order;
   }
 
-  void refuse(std::string_view engine, const std::string& reason) {
-    reasons_.append("\n  ").append(engine).append(": ").append(reason);
+  Order tuned(const Order& by_rule, const std::vector<Estimate>& estimates, const Forward& data,
+              const Context& context, Workspace& workspace) {
+    static Cache<History> histories(Rules::families);
+    Key key = Rules::family(problem_, data);
+    for (const auto* candidate : candidates_) key.push_back(reinterpret_cast<Index>(candidate));
+    const auto history =
+        histories.get(key, [&] { return std::make_shared<History>(candidates_.size()); });
+
+    const Order known = history->order(by_rule);
+    const int in_use = first_to_accept(known);
+    const Order due =
+        context.tune_at_once || named_ ? history->untimed() : history->credit(in_use, estimates);
+    if (due.empty() || (problem_.device.is_cuda() && gpu::is_capturing(context.stream))) {
+      return known;
+    }
+
+    Order field{in_use};
+    for (int place : due) {
+      if (place != in_use && accepts(place)) field.push_back(place);
+    }
+    if (field.size() == 1) return known;
+    typename Candidates<Op>::Some entrants;
+    for (int place : field) entrants.push_back(candidates_[place]);
+    Trial trial = hold_trial<Rules>(entrants, problem_, data, workspace);
+    for (int& place : trial.ranking) place = field[place];
+    // The result of an unfair trial serves this call alone.
+    History passing(candidates_.size());
+    History& kept = trial.fair ? *history : passing;
+    kept.record(field, trial.ranking);
+    return kept.order(by_rule);
   }
 
-  [[noreturn]] void give_up() const {
+  Order listed() const {
+    Order order(candidates_.size());
+    std::iota(order.begin(), order.end(), 0);
+    return order;
+  }
+
+  template <class Rank>
+  static void sort(Order& order, Rank rank) {
+    std::sort(order.begin(), order.end(),
+              [&](int a, int b) { return std::pair(rank(a), a) < std::pair(rank(b), b); });
+  }
+
+  /// A candidate is asked once, and only when its turn comes, since it may open a library.
+  bool accepts(int place) {
+    const Candidate<Op>& candidate = *candidates_[place];
+    if (!answers_[place]) answers_[place] = candidate.engine->refusal(problem_, candidate.index);
+    return !*answers_[place];
+  }
+
+  int first_to_accept(const Order& order) {
+    for (int place : order) {
+      if (accepts(place)) return place;
+    }
+    give_up(reasons());
+  }
+
+  /// Of all the candidates, which must all have refused. An engine gives a reason once.
+  std::string reasons() const {
+    std::string lines;
+    for (std::size_t place = 0; place < candidates_.size(); ++place) {
+      const Candidate<Op>& candidate = *candidates_[place];
+      const auto is_like = [&](std::size_t other) {
+        return other < candidates_.size() && candidates_[other]->engine == candidate.engine &&
+               answers_[other] == answers_[place];
+      };
+      if (is_like(place - 1)) continue;
+      lines += text("\n  ", is_like(place + 1) ? candidate.engine->name() : candidate.label, ": ",
+                    **answers_[place]);
+    }
+    return lines;
+  }
+
+  [[noreturn]] void give_up(const std::string& reasons) const {
     throw Unsupported(
-        text(op_, ": cannot run this ", problem_.dtype, " problem on ", problem_.device, reasons_));
+        text(op_, ": cannot run this ", problem_.dtype, " problem on ", problem_.device, reasons));
   }
 
   static std::uint64_t fingerprint(const Problem& problem) {
@@ -143,69 +192,18 @@ class Dispatch {
     return hash;
   }
 
-  void finish(const Candidate& candidate, std::shared_ptr<void> memory, Tape* tape) const {
+  void finish(const Candidate<Op>& candidate, std::shared_ptr<void> memory, Tape* tape) const {
     set_last_engine(candidate.label);
     if (tape) *tape = {std::move(memory), candidate.label, fingerprint(problem_), problem_.tf32};
   }
 
-  std::vector<int> order(const Forward& data, const Context& context, Workspace& workspace) const {
-    std::vector<int> preferred(candidates_.size());
-    std::iota(preferred.begin(), preferred.end(), 0);
-    if (preferred.size() == 1 || !context.tune || problem_.deterministic ||
-        !Rules::interchangeable(problem_)) {
-      return preferred;
-    }
-
-    static Cache<std::vector<int>> rankings(4096);
-    Key key = Rules::family(problem_);
-    for (const Candidate& c : candidates_) key.push_back(reinterpret_cast<Index>(c.engine));
-    if (const auto known = rankings.find(key)) return *known;
-    if (gpu::is_capturing(context.stream)) return preferred;
-
-    std::vector<int> ranking = measure(data, workspace);
-    // One that declined this problem may be the only one to take another of the family.
-    for (int index : preferred) {
-      if (!std::count(ranking.begin(), ranking.end(), index)) ranking.push_back(index);
-    }
-    return *rankings.get(key, [&] { return std::make_shared<std::vector<int>>(ranking); });
-  }
-
-  /// Wall time up to the stream's end, so that the cost of launching counts too.
-  std::vector<int> measure(const Forward& data, Workspace& workspace) const {
-    const Untraced trials;
-    const auto probe = Rules::probe(problem_, data);
-    const auto time = [&](int index, Extent extent, int repeats) -> std::optional<double> {
-      const Candidate& candidate = candidates_[index];
-      const Problem& problem = extent == Extent::probe ? probe->first : problem_;
-      const Forward& operands = extent == Extent::probe ? probe->second : data;
-      gpu::synchronize(workspace.stream());
-      const auto start = std::chrono::steady_clock::now();
-      try {
-        for (int repeat = 0; repeat < repeats; ++repeat) {
-          Workspace scratch = workspace.nested();
-          const auto tape =
-              candidate.engine->forward(problem, candidate.algorithm, operands, scratch);
-          if (!problem.training) continue;
-          candidate.engine->backward(problem, candidate.algorithm,
-                                     Rules::rehearse_backward(operands, scratch), tape.get(),
-                                     scratch);
-        }
-      } catch (const Unsupported&) {
-        return {};
-      } catch (const OutOfMemory&) {
-        return {};
-      }
-      gpu::synchronize(workspace.stream());
-      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-      return elapsed.count() / repeats;
-    };
-    return rank_by_time(static_cast<int>(candidates_.size()), probe.has_value(), time);
-  }
-
   std::string_view op_;
   const Problem& problem_;
-  std::vector<Candidate> candidates_;
-  std::string reasons_;
+  typename Candidates<Op>::Some candidates_;
+  /// Whether the caller named them, which is a request for the best among them.
+  bool named_;
+  /// Each candidate's refusal or consent, once it has been asked.
+  std::vector<std::optional<Refusal>> answers_;
 };
 
 }  // namespace unspool

@@ -16,58 +16,37 @@ namespace {
 
 thread_local std::string latest_engine;
 
-template <class Op>
-bool offers(const std::vector<const Engine<Op>*>& engines, std::string_view label) {
-  for (const Engine<Op>* engine : engines) {
-    for (std::string_view algorithm : engine->algorithms()) {
-      if (label == engine->name() || label == label_of(engine->name(), algorithm)) return true;
-    }
-  }
-  return false;
-}
-
 }  // namespace
 
-const std::vector<const RnnEngine*>& rnn_engines() {
-  static const std::vector<const RnnEngine*> engines = {
 #if UNSPOOL_WITH_CUDA
-      &cudnn::rnn_engine(), &cuda::rnn_engine(),
+#define UNSPOOL_ENGINES(op) \
+  {&cpu::op(), &cuda::op(), &cudnn::op()}, {}
+#else
+#define UNSPOOL_ENGINES(op) {&cpu::op()}, {"cuda", "cudnn"}
 #endif
-      &cpu::rnn_engine()};
-  return engines;
+
+const Candidates<Recurrent>& rnn_candidates() {
+  static const Candidates<Recurrent> all(UNSPOOL_ENGINES(rnn_engine));
+  return all;
 }
 
-const std::vector<const AttentionEngine*>& attention_engines() {
-  static const std::vector<const AttentionEngine*> engines = {
-#if UNSPOOL_WITH_CUDA
-      &cudnn::attention_engine(), &cuda::attention_engine(),
-#endif
-      &cpu::attention_engine()};
-  return engines;
+const Candidates<Attention>& attention_candidates() {
+  static const Candidates<Attention> all(UNSPOOL_ENGINES(attention_engine));
+  return all;
 }
 
-bool is_left_out(std::string_view engine) {
-  return !UNSPOOL_WITH_CUDA && (engine == "cuda" || engine == "cudnn");
-}
-
-template <class Op>
-std::string_view default_engine(const std::vector<const Engine<Op>*>& engines, Device device) {
-  static const std::string named = [] {
+std::string_view default_engine() {
+  static const std::string name = [] {
     const char* value = std::getenv("UNSPOOL_ENGINE");
     const std::string label = value ? value : "";
-    if (!label.empty() && !is_left_out(label.substr(0, label.find(':'))) &&
-        !offers(rnn_engines(), label)) {
+    if (!label.empty() && !rnn_candidates().is_absent(label) &&
+        rnn_candidates().named(label).empty()) {
       throw InvalidArgument(text("UNSPOOL_ENGINE is '", label, "', but there is no such engine"));
     }
     return label;
   }();
-  const bool applies =
-      !named.empty() && device.is_cuda() == (named != "cpu") && offers(engines, named);
-  return applies ? std::string_view(named) : "";
+  return name;
 }
-
-template std::string_view default_engine(const std::vector<const RnnEngine*>&, Device);
-template std::string_view default_engine(const std::vector<const AttentionEngine*>&, Device);
 
 void set_last_engine(const std::string& engine) { latest_engine = engine; }
 
@@ -80,8 +59,8 @@ Info info() {
   result.gpus = gpu::names();
 #if UNSPOOL_WITH_CUDA
   result.cudnn = cudnn::describe();
-  const Refusal no_cuda = cuda::unavailable(Device::cuda());
-  const Refusal no_cudnn = cudnn::unavailable(Device::cuda());
+  const Refusal no_cuda = cuda::unavailable(gpu::current());
+  const Refusal no_cudnn = cudnn::unavailable(gpu::current());
 #else
   const Refusal no_cuda = gpu::unavailable(), no_cudnn = no_cuda;
 #endif

@@ -1,6 +1,7 @@
 #include "unspool/recurrent.h"
 
 #include "core/dispatch.h"
+#include "core/precision.h"
 #include "core/recurrent_check.h"
 
 namespace unspool {
@@ -9,8 +10,9 @@ namespace {
 struct Rules {
   using Op = Recurrent;
   static constexpr Index probe_steps = 32;
+  static constexpr std::size_t families = 4096;
 
-  static const auto& engines() { return rnn_engines(); }
+  static const auto& candidates() { return rnn_candidates(); }
 
   static Key network(const RnnProblem& p) {
     return key_of(p.dtype, p.device.kind, p.device.index, p.tf32, p.cell, p.input, p.hidden,
@@ -26,10 +28,13 @@ struct Rules {
     return key;
   }
 
-  /// The batch size is exact: it decides which persistent kernels fit.
-  static Key family(const RnnProblem& p) {
+  /// The batch size is exact: it decides which persistent kernels fit. The steps need only be
+  /// within a factor of two.
+  static Key family(const RnnProblem& p, const Op::Forward&) {
+    Index doublings = 0;
+    while (Index{1} << doublings < p.steps) ++doublings;
     Key key = network(p);
-    key.insert(key.end(), {p.training, p.batch, size_class(p.steps), p.ragged()});
+    key.insert(key.end(), {p.training, p.batch, doublings, p.ragged()});
     return key;
   }
 
@@ -90,7 +95,7 @@ void rnn_forward(const RnnInputs& in, const RnnResults<Tensor>& out, const Conte
   Checker check(name_of(in.cell), "x", in.x);
   RnnProblem p = check_inputs(in, check);
   p.training = tape != nullptr;
-  p.tf32 = context.tf32 && p.dtype == DType::float32;
+  p.tf32 = allows_tf32(context, p.dtype);
   p.deterministic = context.deterministic;
   const RnnResults<Dims> shapes = shapes_of(p, in.batch_first);
   check.output("y", out.y, shapes.y);

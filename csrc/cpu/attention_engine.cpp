@@ -202,7 +202,8 @@ Refusal refuse_strides(std::initializer_list<ConstTensor> tensors) {
 class CpuAttention final : public AttentionEngine {
  public:
   std::string_view name() const override { return "cpu"; }
-  Refusal refusal(const AttentionProblem& p) const override { return refuse_dtype(p.dtype); }
+  Device::Kind device() const override { return Device::Kind::cpu; }
+  Refusal refusal(const AttentionProblem& p, int) const override { return refuse_dtype(p.dtype); }
 
   std::shared_ptr<void> forward(const AttentionProblem& p, int, const Attention::Forward& data,
                                 Workspace& workspace) const override {

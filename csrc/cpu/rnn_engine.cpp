@@ -210,7 +210,8 @@ class Pass {
 class CpuRnn final : public RnnEngine {
  public:
   std::string_view name() const override { return "cpu"; }
-  Refusal refusal(const RnnProblem& p) const override { return refuse_dtype(p.dtype); }
+  Device::Kind device() const override { return Device::Kind::cpu; }
+  Refusal refusal(const RnnProblem& p, int) const override { return refuse_dtype(p.dtype); }
 
   std::shared_ptr<void> forward(const RnnProblem& p, int, const Recurrent::Forward& data,
                                 Workspace& workspace) const override {

@@ -1,7 +1,7 @@
 // How the kernels make their products.
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/setting.h"
 #include "gpu/runtime.h"
 
 namespace unspool::cuda {

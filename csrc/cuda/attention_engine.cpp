@@ -1,8 +1,11 @@
+#include <cmath>
 #include <limits>
 
 #include "cuda/attention_launch.h"
 #include "cuda/engine.h"
+#include "engine/gpu_rates.h"
 #include "engine/trace.h"
+#include "gpu/masks.h"
 #include "gpu/runtime.h"
 
 namespace unspool::cuda {
@@ -49,13 +52,29 @@ AttentionArgs args_of(const AttentionProblem& p, const AttentionOperands& data, 
   return args;
 }
 
+/// The tiles give the padding weights of zero, which do not cancel a NaN among the other rows.
+void zero_padding(const Tensor& t, const std::vector<Index>& lengths, const std::int32_t* on_gpu,
+                  Stream stream) {
+  const auto is_short = [&](Index length) { return length < t.shape[2]; };
+  if (std::any_of(lengths.begin(), lengths.end(), is_short)) gpu::zero_padding(t, on_gpu, stream);
+}
+
 class CudaAttention final : public AttentionEngine {
  public:
   std::string_view name() const override { return "cuda"; }
+  Device::Kind device() const override { return Device::Kind::cuda; }
 
-  Refusal refusal(const AttentionProblem& p) const override {
+  /// A block passes over its tiles of keys one after the other, however few its queries are.
+  Estimate estimate(const AttentionProblem& p, int) const override {
+    const GpuRates rates(p);
+    const double tiles = std::ceil(visible_keys(p) / tile_rows), width = p.size + p.value_size;
+    const double blocks = p.batch * p.heads * ceil_div(p.queries, tile_rows);
+    const double busy = 4.2 * rates.multiplying(blocks * tiles * tile_rows * tile_rows * width);
+    return {(p.training ? 5 : 1) * (4e-6 + std::max(busy, tiles * width * 26e-9))};
+  }
+
+  Refusal refusal(const AttentionProblem& p, int) const override {
     if (const Refusal refusal = unavailable(p.device)) return refusal;
-    if (p.dtype == DType::float64) return "attention on the GPU has no float64";
     const Index tiles = ceil_div(std::max(p.queries, p.keys), tile_rows) *
                         ceil_div(std::max(p.size, p.value_size), 64);
     if (tiles > 0 && p.batch * p.heads > std::numeric_limits<int>::max() / tiles) {
@@ -67,11 +86,14 @@ class CudaAttention final : public AttentionEngine {
   std::shared_ptr<void> forward(const AttentionProblem& p, int, const Attention::Forward& data,
                                 Workspace& workspace) const override {
     const Index rows = p.training ? p.batch * p.heads * p.queries : 0;
-    const auto tape = workspace.keep(rows * static_cast<Index>(sizeof(Softmax)));
+    const auto tape = workspace.keep(rows * 2 * sum_bytes(p));
     AttentionArgs args = args_of(p, data, tape.get(), workspace);
     args.out = matrices(data.out);
-    const Span span("attention_forward", name(), "", p, workspace.stream());
-    launch_forward(args, launch_of(p, workspace.stream()));
+    const Stream stream = workspace.stream();
+    const Span span("attention_forward", name(), "", p, stream);
+    p.dtype == DType::float64 ? launch_forward_float64(args, p.scale, stream)
+                              : launch_forward(args, launch_of(p, stream));
+    zero_padding(data.out, p.q_lengths, args.lengths, stream);
     return tape;
   }
 
@@ -84,10 +106,19 @@ class CudaAttention final : public AttentionEngine {
     args.dq = matrices(data.gradients.q);
     args.dk = matrices(data.gradients.k);
     args.dv = matrices(data.gradients.v);
-    args.delta = workspace.take<float>(p.batch * p.heads * p.queries);
-    const Span span("attention_backward", name(), "", p, workspace.stream());
-    launch_backward(args, launch_of(p, workspace.stream()));
+    args.delta = static_cast<float*>(workspace.take(p.batch * p.heads * p.queries * sum_bytes(p)));
+    const Stream stream = workspace.stream();
+    const Span span("attention_backward", name(), "", p, stream);
+    p.dtype == DType::float64 ? launch_backward_float64(args, p.scale, stream)
+                              : launch_backward(args, launch_of(p, stream));
+    if (!p.ragged()) return;
+    zero_padding(data.gradients.q, p.q_lengths, args.lengths, stream);
+    zero_padding(data.gradients.k, p.kv_lengths, args.lengths + p.batch, stream);
+    zero_padding(data.gradients.v, p.kv_lengths, args.lengths + p.batch, stream);
   }
+
+ private:
+  static Index sum_bytes(const AttentionProblem& p) { return p.dtype == DType::float64 ? 8 : 4; }
 };
 
 }  // namespace

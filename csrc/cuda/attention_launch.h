@@ -57,4 +57,8 @@ struct Launch {
 void launch_forward(const AttentionArgs& args, const Launch& launch);
 void launch_backward(const AttentionArgs& args, const Launch& launch);
 
+/// For these, the numbers of `softmax` and `delta` are doubles.
+void launch_forward_float64(const AttentionArgs& args, double scale, Stream stream);
+void launch_backward_float64(const AttentionArgs& args, double scale, Stream stream);
+
 }  // namespace unspool::cuda

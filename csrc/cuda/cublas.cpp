@@ -23,7 +23,7 @@ static_assert(sizeof(Heuristic) == sizeof(cublasLtMatmulHeuristicResult_t) &&
                   offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize));
 static_assert(allocation_failed == CUBLAS_STATUS_ALLOC_FAILED &&
               not_supported == CUBLAS_STATUS_NOT_SUPPORTED);
-static_assert(compute_float32 == CUBLAS_COMPUTE_32F &&
+static_assert(compute_float32 == CUBLAS_COMPUTE_32F && compute_float64 == CUBLAS_COMPUTE_64F &&
               compute_tf32 == CUBLAS_COMPUTE_32F_FAST_TF32);
 static_assert(transpose_a == CUBLASLT_MATMUL_DESC_TRANSA &&
               transpose_b == CUBLASLT_MATMUL_DESC_TRANSB);

@@ -26,7 +26,7 @@ struct Heuristic {
 };
 
 constexpr Status allocation_failed = 3, not_supported = 15;
-constexpr int compute_float32 = 68, compute_tf32 = 77;
+constexpr int compute_float32 = 68, compute_float64 = 70, compute_tf32 = 77;
 /// Attributes of a product.
 constexpr int transpose_a = 3, transpose_b = 4;
 /// Attributes of a preference. The alignments of B, C and D follow A's.

@@ -41,18 +41,25 @@ std::uint32_t alignment_of(const void* pointer) {
 }
 
 Owned layout_of(const Matrix& m, DType dtype) {
-  const cudaDataType type = dtype == DType::float32   ? CUDA_R_32F
+  const cudaDataType type = dtype == DType::float64   ? CUDA_R_64F
+                            : dtype == DType::float32 ? CUDA_R_32F
                             : dtype == DType::float16 ? CUDA_R_16F
                                                       : CUDA_R_16BF;
   return make(library().MatrixLayoutCreate, library().MatrixLayoutDestroy, type, m.columns, m.rows,
               m.columns);
 }
 
-struct Plan {
+}  // namespace
+
+struct Product::Plan {
   Plan(const Matrix& out, const Matrix& a, const Matrix& b, const Setting& setting)
-      : handle(cublas::handle(setting.device)),
+      : wide(setting.dtype == DType::float64),
+        handle(cublas::handle(setting.device)),
         product(make(library().MatmulDescCreate, library().MatmulDescDestroy,
-                     setting.tf32 ? cublas::compute_tf32 : cublas::compute_float32, CUDA_R_32F)),
+                     wide           ? cublas::compute_float64
+                     : setting.tf32 ? cublas::compute_tf32
+                                    : cublas::compute_float32,
+                     wide ? CUDA_R_64F : CUDA_R_32F)),
         first(layout_of(b, setting.dtype)),
         second(layout_of(a, setting.dtype)),
         result(layout_of(out, setting.dtype)) {
@@ -65,7 +72,7 @@ struct Plan {
     };
     wish(cublas::most_workspace, workspace_limit);
     // The other ways to join the parts of a sum pass them through the output's type.
-    if (setting.dtype != DType::float32) {
+    if (size_of(setting.dtype) == 2) {
       wish(cublas::reduction_schemes, cublas::reduce_in_compute_type);
     }
     int attribute = cublas::alignment_of_a;
@@ -77,44 +84,57 @@ struct Plan {
     if (found == 0) throw Unsupported("cuBLASLt has no algorithm for one of its products");
   }
 
+  bool wide;
   Object handle;
   Owned product, first, second, result;
   cublas::Heuristic chosen{};
 };
 
-void multiply(void* out, const Matrix& a, const Matrix& b, bool add, const Setting& setting,
-              const Workspace& workspace) {
+Product::Product(const void* out, const Matrix& a, const Matrix& b, const Setting& setting,
+                 Workspace& workspace)
+    : stream_(workspace.stream()) {
   static Cache<Plan>& plans = *new Cache<Plan>(256);
-  const auto plan = plans.get(
+  plan_ = plans.get(
       key_of(setting.device.index, setting.dtype, setting.tf32, a.rows, a.columns, a.transposed,
              b.rows, b.columns, b.transposed, alignment_of(a.data), alignment_of(b.data),
              alignment_of(out)),
       [&] { return std::make_shared<Plan>(Matrix{out, a.height(), b.width()}, a, b, setting); });
-  const auto bytes = static_cast<Index>(plan->chosen.workspace_bytes);
-  const auto scratch = workspace.keep(bytes ? bytes + workspace_alignment : 0);
-  const Index start = round_up(reinterpret_cast<Index>(scratch.get()), workspace_alignment);
-  const float one = 1, kept = add;
-  check(library().Matmul(plan->handle, plan->product.get(), &one, b.data, plan->first.get(), a.data,
-                         plan->second.get(), &kept, out, plan->result.get(), out,
-                         plan->result.get(), plan->chosen.algorithm, reinterpret_cast<void*>(start),
-                         plan->chosen.workspace_bytes, workspace.stream().handle()),
-        "cublasLtMatmul");
+  const auto bytes = static_cast<Index>(plan_->chosen.workspace_bytes);
+  const void* memory = workspace.take(bytes ? bytes + workspace_alignment : 0);
+  scratch_ =
+      reinterpret_cast<void*>(round_up(reinterpret_cast<Index>(memory), workspace_alignment));
 }
 
-}  // namespace
+void Product::operator()(void* out, const void* a, const void* b, bool add) const {
+  static constexpr float floats[] = {0, 1};
+  static constexpr double doubles[] = {0, 1};
+  const Plan& plan = *plan_;
+  const auto factor = [&](int value) -> const void* {
+    if (plan.wide) return &doubles[value];
+    return &floats[value];
+  };
+  check(library().Matmul(plan.handle, plan.product.get(), factor(1), b, plan.first.get(), a,
+                         plan.second.get(), factor(add), out, plan.result.get(), out,
+                         plan.result.get(), plan.chosen.algorithm, scratch_,
+                         plan.chosen.workspace_bytes, stream_.handle()),
+        "cublasLtMatmul");
+}
 
 void gemm(void* out, const Matrix& a, const Matrix& b, bool add, const Setting& setting,
           const Workspace& workspace) {
   const Index rows = a.height(), depth = a.width(), columns = b.width();
   const bool is_large = depth >= long_sum || rows * depth * columns >= large_product;
-  if (!is_large) return multiply(out, a, b, add, setting, workspace);
+  Workspace scratch = workspace.nested();
+  const auto multiply = [&](void* target, const Matrix& left, const Matrix& right) {
+    Product(target, left, right, setting, scratch)(target, left.data, right.data, add);
+  };
+  if (!is_large) return multiply(out, a, b);
 
   // An axis is padded if the rows of some matrix run along it.
   const Index each = alignment / width_of(setting.dtype);
   const Index wide_depth = a.transposed && !b.transposed ? depth : round_up(depth, each);
   const Index wide_rows = a.transposed ? round_up(rows, each) : rows;
   const Index wide_columns = round_up(columns, each);
-  Workspace scratch = workspace.nested();
   const auto copy_if_unfit = [&](const Matrix& m, Index height, Index breadth, bool fill) -> void* {
     if (m.rows == height && m.columns == breadth && is_aligned(m.data, alignment)) return nullptr;
     const Tensor copy = scratch.tensor(setting.dtype, {height, breadth});
@@ -128,7 +148,7 @@ void gemm(void* out, const Matrix& a, const Matrix& b, bool add, const Setting& 
   };
   void* staged = copy_if_unfit({out, rows, columns}, wide_rows, wide_columns, add);
   multiply(staged ? staged : out, widened(a, wide_rows, wide_depth),
-           widened(b, wide_depth, wide_columns), add, setting, scratch);
+           widened(b, wide_depth, wide_columns));
   if (!staged) return;
   gpu::copy_corner({out, setting.dtype, setting.device, {rows, columns}}, staged, wide_rows,
                    wide_columns, scratch.stream());

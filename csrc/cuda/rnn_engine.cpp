@@ -1,8 +1,11 @@
 // Recurrent operators on our own kernels.
 #include "base/dropout.h"
+#include "cuda/cublas.h"
 #include "cuda/engine.h"
 #include "cuda/rnn_layers.h"
 #include "cuda/step_launch.h"
+#include "cuda/sweeper.h"
+#include "engine/gpu_rates.h"
 #include "engine/trace.h"
 
 namespace unspool::cuda {
@@ -40,28 +43,62 @@ void take_single_step(const RnnProblem& p, const Recurrent::Forward& data, Works
   }
 }
 
+/// Why neither the sweeps nor the kernel for a single step take a problem.
+Refusal fused_refusal(const RnnProblem& p) {
+  if (p.projection) return "it takes no projection";
+  if (const Refusal refusal = unavailable(p.device)) return refusal;
+  if (arithmetic_for(p) == Arithmetic::fma) return "it needs sm_80, and 16 bits or TF32";
+  // The core answers an empty problem itself.
+  return is_single_step(p) || p.batch == 0 ? Refusal() : sweep_refusal(p);
+}
+
+double fused_seconds(const RnnProblem& p) {
+  if (is_single_step(p)) {
+    const double depth = p.input + p.hidden + (p.layers - 1) * (p.output() + p.hidden);
+    const double readers = p.directions * ceil_div(p.batch, step_rows);
+    return p.layers * 4e-6 + 0.5 * GpuRates(p).moving(readers * depth * p.gates() * p.hidden);
+  }
+  const auto step = [&](bool backward) { return Sweeper::of(p, backward)->step_seconds; };
+  return p.layers * 15e-6 + recurrent_seconds(p, step(false), p.training ? step(true) : 0);
+}
+
+double unfused_seconds(const RnnProblem& p) {
+  const double launching = (p.projection ? 2 : 1) * (5e-6 + p.directions * 7e-6);
+  const double step = std::max(launching, stepwise_seconds(p, 3.3e-9));
+  return p.layers * 35e-6 + recurrent_seconds(p, step, 1.3 * step);
+}
+
 class CudaRnn final : public RnnEngine {
  public:
   std::string_view name() const override { return "cuda"; }
+  Device::Kind device() const override { return Device::Kind::cuda; }
 
-  Refusal refusal(const RnnProblem& p) const override {
-    if (p.projection) return "it takes no projection";
-    if (const Refusal refusal = unavailable(p.device)) return refusal;
-    if (arithmetic_for(p) == Arithmetic::fma) return "it needs sm_80, and 16 bits or TF32";
-    // The core answers an empty problem itself.
-    return is_single_step(p) || p.batch == 0 ? Refusal() : layers_refusal(p);
+  /// By their value in `TimeLoop`.
+  std::vector<Algorithm> algorithms() const override { return {{""}, {"stepwise"}}; }
+
+  Estimate estimate(const RnnProblem& p, int algorithm) const override {
+    if (TimeLoop{algorithm} == TimeLoop::stepwise) return {unfused_seconds(p)};
+    return fused_refusal(p) ? unlikely : Estimate{fused_seconds(p)};
   }
 
-  std::shared_ptr<void> forward(const RnnProblem& p, int, const Recurrent::Forward& data,
+  Refusal refusal(const RnnProblem& p, int algorithm) const override {
+    const bool fused = TimeLoop{algorithm} == TimeLoop::sweep;
+    if (const Refusal refusal = fused ? fused_refusal(p) : unavailable(p.device)) return refusal;
+    return (fused && is_single_step(p)) || p.batch == 0 ? Refusal() : cublas::unavailable();
+  }
+
+  std::shared_ptr<void> forward(const RnnProblem& p, int algorithm, const Recurrent::Forward& data,
                                 Workspace& workspace) const override {
-    if (!is_single_step(p)) return layers_forward(p, data, workspace);
+    if (TimeLoop{algorithm} == TimeLoop::stepwise || !is_single_step(p)) {
+      return layers_forward(p, TimeLoop{algorithm}, data, workspace);
+    }
     take_single_step(p, data, workspace);
     return nullptr;
   }
 
-  void backward(const RnnProblem& p, int, const Recurrent::Backward& data, void* tape,
+  void backward(const RnnProblem& p, int algorithm, const Recurrent::Backward& data, void* tape,
                 Workspace& workspace) const override {
-    layers_backward(p, data, tape, workspace);
+    layers_backward(p, TimeLoop{algorithm}, data, tape, workspace);
   }
 };
 

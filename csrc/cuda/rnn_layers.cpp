@@ -2,8 +2,9 @@
 
 #include <limits>
 
-#include "cuda/cublas.h"
 #include "cuda/gemm.h"
+#include "cuda/slab.h"
+#include "cuda/stepwise.h"
 #include "cuda/sweeper.h"
 #include "engine/trace.h"
 #include "gpu/masks.h"
@@ -16,37 +17,19 @@ constexpr Index index_limit = std::numeric_limits<int>::max();
 
 int narrow(Index size) { return static_cast<int>(size); }
 
-/// Arrays in one allocation, since each costs the host as much as a launch.
-class Slab {
- public:
-  void add(void*& array, Index bytes) {
-    if (bytes) arrays_.emplace_back(&array, size_);
-    size_ += round_up(bytes, 256);
-  }
-
-  Index size() const { return size_; }
-
-  void place(void* memory) const {
-    for (const auto& [array, offset] : arrays_) *array = advance(memory, offset);
-  }
-
- private:
-  std::vector<std::pair<void**, Index>> arrays_;
-  Index size_ = 0;
-};
-
-/// See `SweepArgs`. `y` is the output after dropout, unless the layer is the last.
+/// See `LayerArgs`. `y` is the output after dropout, unless the layer is the last.
 struct LayerTape {
   void *gates = nullptr, *states = nullptr, *extras = nullptr, *y = nullptr;
 };
 
 class Pass {
  public:
-  Pass(const RnnProblem& p, bool backward, Workspace& workspace)
+  Pass(const RnnProblem& p, TimeLoop loop, bool backward, Workspace& workspace)
       : p_(p),
         workspace_(workspace),
         stream_(workspace.stream()),
-        sweeper_(Sweeper::of(p, backward).value()),
+        sweeper_(loop == TimeLoop::sweep ? Sweeper::of(p, backward) : std::nullopt),
+        algorithm_(sweeper_ ? "" : "stepwise"),
         rows_(p.steps * p.batch),
         width_(p.gates() * p.hidden),
         layers_(p.layers) {
@@ -55,7 +38,7 @@ class Pass {
     args_.hidden = narrow(p.hidden);
     args_.directions = narrow(p.directions);
     if (p.ragged()) upload_masks();
-    scratch_.add(args_.mailbox, mailbox_bytes(sweeper_.plan, backward, p.steps));
+    if (sweeper_) scratch_.add(mailbox_, mailbox_bytes(sweeper_->plan, backward, p.steps));
   }
 
   std::shared_ptr<void> forward(const Recurrent::Forward& data) {
@@ -76,7 +59,7 @@ class Pass {
       const LayerTape& own = layers_[p_.training ? layer : 0];
       const bool last = layer + 1 == p_.layers;
       {
-        const Span span("input_projection", "cuda", "", p_, stream_);
+        const Span span("input_projection", "cuda", algorithm_, p_, stream_);
         for (Index d = 0; d < p_.directions; ++d) {
           const Index slot = layer * p_.directions + d;
           const LayerWeights& w = data.weights[slot];
@@ -85,11 +68,12 @@ class Pass {
           args_.each[d] = {w.weight_hh.data,       w.bias_ih.data,       w.bias_hh.data,
                            state(data.h0, slot),   state(data.c0, slot), state(data.out.h, slot),
                            state(data.out.c, slot)};
+          args_.weight_hr[d] = w.weight_hr.data;
         }
       }
       const Tensor y = last ? data.out.y : sequences(own.y, p_.output());
       args_.y = y.data;
-      sweep("forward_sweep", own, y);
+      run_time_loop(false, own, y);
       if (!last) drop(own.y, layer);
       x = own.y;
     }
@@ -99,13 +83,15 @@ class Pass {
   void backward(const Recurrent::Backward& data, void* tape) {
     tape_layout().place(tape);
     const RnnGradients& wanted = data.gradients;
-    void *between = nullptr, *dx = wanted.x.data, *bias_sums = nullptr;
+    void *between = nullptr, *dx = wanted.x.data;
     scratch_.add(between, p_.layers > 1 ? bytes(p_.output()) : 0);
     scratch_.add(dx, wanted.x && !is_contiguous(wanted.x) ? bytes(p_.input) : 0);
     scratch_.add(args_.recurrent_gates, p_.cell == Cell::gru ? bytes(p_.directions * width_) : 0);
-    scratch_.add(bias_sums, p_.directions * p_.batch * 4 * p_.hidden * Index{sizeof(float)});
+    scratch_.add(args_.projected_gradients, bytes(p_.directions * p_.projection));
+    if (sweeper_) {
+      scratch_.add(bias_sums_, p_.directions * p_.batch * 4 * p_.hidden * Index{sizeof(float)});
+    }
     scratch_.place(workspace_.take(scratch_.size()));
-    args_.bias_sums = static_cast<float*>(bias_sums);
 
     ConstTensor dy = is_readable(data.incoming.y) ? data.incoming.y : dense_copy(data.incoming.y);
     for (Index layer = p_.layers; layer-- > 0;) {
@@ -118,23 +104,26 @@ class Pass {
                          state(data.incoming.c, first + d),
                          state(wanted.h0, first + d),
                          state(wanted.c0, first + d)};
+        args_.weight_hr[d] = data.weights[first + d].weight_hr.data;
       }
       args_.dy = dy.data;
-      sweep("backward_sweep", layers_[layer], dy);
+      run_time_loop(true, layers_[layer], dy);
 
-      const Span span("gradient_products", "cuda", "", p_, stream_);
+      const Span span("gradient_products", "cuda", algorithm_, p_, stream_);
       if (!wanted.weights.empty()) {
         weight_gradients(layer, layer ? layers_[layer - 1].y : without_padding(data.x),
                          &wanted.weights[first]);
       }
       void* below = layer ? between : dx;
       for (Index d = 0; below && d < p_.directions; ++d) {
-        multiply(below, {part(layers_[layer].gates, d, width_), rows_, width_},
+        multiply(below, matrix(layers_[layer].gates, d, width_),
                  {data.weights[first + d].weight_ih.data, width_, p_.input_of(layer)}, d > 0);
       }
       if (layer) drop(between, layer - 1);
       dy = sequences(between, p_.output());
     }
+    // The gates' gradients are zero in the padding, but a weight may be NaN.
+    if (dx && args_.lengths) zero_padding(sequences(dx, p_.input));
     if (dx != wanted.x.data) gpu::unpack_rows(wanted.x, dx, nullptr, {p_.batch}, stream_);
   }
 
@@ -143,6 +132,10 @@ class Pass {
 
   void* part(void* array, Index direction, Index features) const {
     return advance(array, direction * bytes(features));
+  }
+
+  Matrix matrix(void* array, Index direction, Index features) const {
+    return {part(array, direction, features), rows_, features};
   }
 
   Tensor sequences(void* data, Index features) const {
@@ -159,7 +152,7 @@ class Pass {
     for (LayerTape& layer : layers_) {
       slab.add(layer.gates, bytes(p_.directions * width_));
       slab.add(layer.states, bytes(p_.output()));
-      slab.add(layer.extras, bytes(p_.output()));
+      slab.add(layer.extras, p_.gates() > 1 ? bytes(p_.directions * p_.hidden) : 0);
       slab.add(layer.y, &layer == &layers_.back() ? 0 : bytes(p_.output()));
     }
     return slab;
@@ -193,23 +186,40 @@ class Pass {
   const void* without_padding(const ConstTensor& x) {
     if (!args_.lengths) return is_contiguous(x) ? x.data : dense_copy(x).data;
     const Tensor copy = dense_copy(x);
-    gpu::zero_padding(swap_axes(with_full_rank(swap_axes(copy, 0, 1)), 0, 1), args_.lengths,
-                      stream_);
+    zero_padding(copy);
     return copy.data;
+  }
+
+  void zero_padding(const Tensor& t) const {
+    gpu::zero_padding(swap_axes(with_full_rank(swap_axes(t, 0, 1)), 0, 1), args_.lengths, stream_);
   }
 
   void multiply(void* out, const Matrix& a, const Matrix& b, bool add = false) const {
     gemm(out, a, b, add, p_, workspace_);
   }
 
-  void sweep(std::string_view name, const LayerTape& layer, const ConstTensor& y) {
-    const Span span(name, "cuda", "", p_, stream_);
+  /// `y` is the output, or its gradient.
+  void run_time_loop(bool backward, const LayerTape& layer, const ConstTensor& y) {
     args_.gates = layer.gates;
     args_.states = layer.states;
     args_.extras = layer.extras;
-    args_.step_stride = narrow(y.strides[0]);
-    args_.batch_stride = narrow(y.strides[1]);
-    sweeper_.run(args_, stream_);
+    args_.step_stride = y.strides[0];
+    args_.batch_stride = y.strides[1];
+    if (sweeper_) {
+      const Span span(backward ? "backward_sweep" : "forward_sweep", "cuda", "", p_, stream_);
+      sweeper_->run({args_,
+                     {},
+                     narrow(y.strides[0]),
+                     narrow(y.strides[1]),
+                     static_cast<float*>(bias_sums_),
+                     mailbox_,
+                     0},
+                    stream_);
+    } else {
+      const Span span(backward ? "backward_steps" : "forward_steps", "cuda", algorithm_, p_,
+                      stream_);
+      (backward ? stepwise_backward : stepwise_forward)(p_, args_, workspace_);
+    }
   }
 
   void drop(void* values, Index layer) const {
@@ -222,32 +232,49 @@ class Pass {
   void weight_gradients(Index layer, const void* x, const LayerTensors* out) const {
     const LayerTape& own = layers_[layer];
     void* recurrent = p_.cell == Cell::gru ? args_.recurrent_gates : own.gates;
-    BiasArgs biases{args_.bias_sums,   {}, {}, p_.dtype, args_.batch, args_.hidden,
+    BiasArgs biases{static_cast<float*>(bias_sums_),
+                    {},
+                    {},
+                    p_.dtype,
+                    args_.batch,
+                    args_.hidden,
                     narrow(p_.gates())};
     for (Index d = 0; d < p_.directions; ++d) {
-      multiply(out[d].weight_ih.data, Matrix{part(own.gates, d, width_), rows_, width_}.t(),
-               {x, rows_, p_.input_of(layer)});
-      multiply(out[d].weight_hh.data, Matrix{part(recurrent, d, width_), rows_, width_}.t(),
-               {part(own.states, d, p_.hidden), rows_, p_.hidden});
+      const Matrix input_side = matrix(own.gates, d, width_);
+      const Matrix recurrent_side = matrix(recurrent, d, width_);
+      multiply(out[d].weight_ih.data, input_side.t(), {x, rows_, p_.input_of(layer)});
+      multiply(out[d].weight_hh.data, recurrent_side.t(), matrix(own.states, d, p_.state()));
+      if (p_.projection) {
+        multiply(out[d].weight_hr.data, matrix(args_.projected_gradients, d, p_.projection).t(),
+                 matrix(own.extras, d, p_.hidden));
+      }
       biases.bias_ih[d] = out[d].bias_ih.data;
       biases.bias_hh[d] = out[d].bias_hh.data;
+      if (p_.bias && !sweeper_) {
+        sum_rows(out[d].bias_ih.data, input_side, p_, workspace_);
+        sum_rows(out[d].bias_hh.data, recurrent_side, p_, workspace_);
+      }
     }
-    if (p_.bias) launch_bias_gradients(biases, args_.directions, stream_);
+    if (p_.bias && sweeper_) launch_bias_gradients(biases, args_.directions, stream_);
   }
 
   const RnnProblem& p_;
   Workspace& workspace_;
   Stream stream_;
-  Sweeper sweeper_;
+  /// None if the loop is stepwise.
+  std::optional<Sweeper> sweeper_;
+  std::string_view algorithm_;
   Index rows_, width_;
   std::vector<LayerTape> layers_;
   Slab scratch_;
-  SweepArgs args_{};
+  StepwiseArgs args_{};
+  /// See `SweepArgs`.
+  void *mailbox_ = nullptr, *bias_sums_ = nullptr;
 };
 
 }  // namespace
 
-Refusal layers_refusal(const RnnProblem& p) {
+Refusal sweep_refusal(const RnnProblem& p) {
   if (p.cell != Cell::lstm && p.cell != Cell::gru) {
     return "it takes a plain RNN only for a single step, with no tape, lengths, resets or dropout";
   }
@@ -257,17 +284,17 @@ Refusal layers_refusal(const RnnProblem& p) {
   if (!Sweeper::of(p, false) || (p.training && !Sweeper::of(p, true))) {
     return text("the recurrent weights of ", p.hidden, " units do not fit in this GPU's registers");
   }
-  return cublas::unavailable();
+  return {};
 }
 
-std::shared_ptr<void> layers_forward(const RnnProblem& p, const Recurrent::Forward& data,
-                                     Workspace& workspace) {
-  return Pass(p, false, workspace).forward(data);
+std::shared_ptr<void> layers_forward(const RnnProblem& p, TimeLoop loop,
+                                     const Recurrent::Forward& data, Workspace& workspace) {
+  return Pass(p, loop, false, workspace).forward(data);
 }
 
-void layers_backward(const RnnProblem& p, const Recurrent::Backward& data, void* tape,
-                     Workspace& workspace) {
-  Pass(p, true, workspace).backward(data, tape);
+void layers_backward(const RnnProblem& p, TimeLoop loop, const Recurrent::Backward& data,
+                     void* tape, Workspace& workspace) {
+  Pass(p, loop, true, workspace).backward(data, tape);
 }
 
 }  // namespace unspool::cuda

@@ -1,16 +1,19 @@
-// LSTMs and GRUs, a layer at a time: large products for all steps at once, and one sweep.
+// Recurrent networks, a layer at a time: large products for all steps at once, and a time loop.
 #pragma once
 
 #include "engine/recurrent.h"
 
 namespace unspool::cuda {
 
-Refusal layers_refusal(const RnnProblem& problem);
+enum class TimeLoop { sweep, stepwise };
 
-std::shared_ptr<void> layers_forward(const RnnProblem& problem, const Recurrent::Forward& data,
-                                     Workspace& workspace);
+/// The GPU must have tensor cores for the problem's type.
+Refusal sweep_refusal(const RnnProblem& problem);
 
-void layers_backward(const RnnProblem& problem, const Recurrent::Backward& data, void* tape,
-                     Workspace& workspace);
+std::shared_ptr<void> layers_forward(const RnnProblem& problem, TimeLoop loop,
+                                     const Recurrent::Forward& data, Workspace& workspace);
+
+void layers_backward(const RnnProblem& problem, TimeLoop loop, const Recurrent::Backward& data,
+                     void* tape, Workspace& workspace);
 
 }  // namespace unspool::cuda

@@ -5,7 +5,8 @@
 // among them, and feed the tensor cores straight from global memory, 16 bytes a lane: a sum does
 // not mind the order of its terms, as long as both operands are read in the same one. The warps'
 // sums meet in shared memory, and a thread then finishes each unit. Blocks never wait for each
-// other. Each 16 sequences read the weights again, so a large batch is better left to cuDNN.
+// other. Each 16 sequences read the weights again, so a large batch is better left to cuBLAS.
+#include "cuda/cell_equations.cuh"
 #include "cuda/operands.cuh"
 #include "cuda/step_launch.h"
 #include "gpu/elements.cuh"
@@ -68,34 +69,21 @@ __device__ void multiply(float (&sum)[sums][4], const StepSide& side, const Step
   }
 }
 
-__device__ float sigmoid(float x) { return 1 / (1 + __expf(-x)); }
-
 /// From the summed products to the states of one unit of one sequence.
 __device__ void finish(const float (&sum)[sums], const StepDirection& d, const StepArgs& args,
                        Index row, int unit) {
   const auto read = [&](const void* data, Index i) {
     return data ? gpu::load_float(data, args.dtype, i) : 0.f;
   };
-  const auto bias = [&](const StepSide& side, int gate) {
-    return read(side.bias, Index{gate} * args.hidden + unit);
-  };
-  const auto total = [&](int gate) {
-    return sum[gate] + bias(d.input, gate) + bias(d.recurrent, gate);
-  };
   const Index at = row * args.hidden + unit;
-  float h;
-  if (args.cell == Cell::lstm) {
-    const float c = sigmoid(total(1)) * read(d.c0, at) + sigmoid(total(0)) * tanhf(total(2));
-    h = sigmoid(total(3)) * tanhf(c);
-    gpu::store_float(d.c, args.dtype, at, c);
-  } else if (args.cell == Cell::gru) {
-    const float recurrent = sigmoid(total(0)) * (sum[3] + bias(d.recurrent, 2));
-    const float fresh = tanhf(sum[2] + bias(d.input, 2) + recurrent);
-    h = fresh + sigmoid(total(1)) * (read(d.recurrent.values, at) - fresh);
-  } else {
-    const float x = total(0);
-    h = args.cell == Cell::tanh ? tanhf(x) : x < 0 ? 0 : x;
-  }
+  Gates<float> gates{{sum[0], sum[1], sum[2], sum[3]}};
+  for_gates(args.gates, [&](int gate) {
+    const Index place = Index{gate} * args.hidden + unit;
+    gates.add(args.cell, gate, read(d.input.bias, place), read(d.recurrent.bias, place));
+  });
+  float carried = read(args.cell == Cell::lstm ? d.c0 : d.recurrent.values, at);
+  const float h = advance_cell(args.cell, gates, carried);
+  if (args.cell == Cell::lstm) gpu::store_float(d.c, args.dtype, at, carried);
   gpu::store_float(d.h, args.dtype, at, h);
   gpu::store_float(d.y, args.dtype, row * args.y_stride + unit, h);
 }

@@ -19,7 +19,7 @@ class BackwardCell {
 
   __device__ void start(const SweepArgs& args, const Seat& seat, const Clock& clock) {
     track_.start(args, seat, clock, gates);
-    const SweepDirection d = own_direction(args);
+    const LayerDirection d = own_direction(args);
     dh_ = E::read(d.h_in, seat.state);
     if (lstm) dc_ = E::read(d.c_in, seat.state);
     fetch(args, clock, 0);
@@ -91,7 +91,7 @@ class BackwardCell {
 
   __device__ void finish(const SweepArgs& args, const Seat& seat) const {
     if (!seat.exists) return;
-    const SweepDirection d = own_direction(args);
+    const LayerDirection d = own_direction(args);
     if (d.h_out) E::write(d.h_out, seat.state, dh_);
     if (d.c_out) E::write(d.c_out, seat.state, dc_);
     const Index row = direction_of(args) * args.batch + seat.sequence;

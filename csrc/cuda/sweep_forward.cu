@@ -13,7 +13,7 @@ class ForwardCell {
  public:
   __device__ void start(const SweepArgs& args, const Seat& seat, const Clock& clock) {
     track_.start(args, seat, clock, gates);
-    const SweepDirection d = own_direction(args);
+    const LayerDirection d = own_direction(args);
 #pragma unroll
     for (int gate = 0; gate < gates; ++gate) {
       const int at = gate * args.hidden + seat.unit;
@@ -92,7 +92,7 @@ class ForwardCell {
 
   __device__ void finish(const SweepArgs& args, const Seat& seat) const {
     if (!seat.exists) return;
-    const SweepDirection d = own_direction(args);
+    const LayerDirection d = own_direction(args);
     E::write(d.h_out, seat.state, h_);
     if (lstm) E::write(d.c_out, seat.state, c_);
   }

@@ -9,7 +9,7 @@ __device__ inline int direction_of(const SweepArgs& args) {
   return (args.first_group + blockIdx.y) & (args.directions - 1);
 }
 
-__device__ inline SweepDirection own_direction(const SweepArgs& args) {
+__device__ inline LayerDirection own_direction(const SweepArgs& args) {
   return direction_of(args) ? args.each[1] : args.each[0];
 }
 

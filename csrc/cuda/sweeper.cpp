@@ -91,6 +91,7 @@ std::optional<Sweeper> Sweeper::of(const RnnProblem& p, bool backward) {
 Sweeper::Sweeper(const RnnProblem& p, bool backward, const SweepPlan& plan)
     : plan(plan),
       backward(backward),
+      step_seconds(1e-9 * step_cost(plan, backward, chip_of(p.device))),
       kernel(ready_kernel(p.device, arithmetic_for(p), backward, p.cell, plan.exchange)) {}
 
 void Sweeper::run(SweepArgs args, Stream stream) const {

@@ -20,6 +20,8 @@ struct Sweeper {
 
   SweepPlan plan;
   bool backward;
+  /// As the model of sweep_cost.h expects.
+  double step_seconds;
   SweepKernel kernel;
 };
 

@@ -8,9 +8,9 @@
 #include "cudnn/engine.h"
 #include "cudnn/limits.h"
 #include "cudnn/sdpa_graph.h"
+#include "engine/gpu_rates.h"
 #include "engine/trace.h"
 #include "gpu/masks.h"
-#include "gpu/runtime.h"
 
 namespace unspool::cudnn {
 namespace {
@@ -29,7 +29,7 @@ Index bits_of(double value) {
 
 std::shared_ptr<Plan> plan_for(cudnnHandle_t handle, const AttentionProblem& p,
                                const Ports& ports) {
-  static Cache<Plan>& plans = *new Cache<Plan>(256);
+  static Cache<Plan>& plans = *new Cache<Plan>(2048);
   Key key = key_of(p.device.index, p.dtype, p.left, p.right, bits_of(p.scale),
                    bits_of(p.dropout.probability));
   key.reserve(key.size() + ports.size() * (1 + 2 * Dims::max_rank));
@@ -51,18 +51,6 @@ std::shared_ptr<Plan> plan_for(cudnnHandle_t handle, const AttentionProblem& p,
   return plan;
 }
 
-/// `t`'s shape, dense, with the axes in the order of `t`'s strides.
-ConstTensor dense_like(ConstTensor t) {
-  int axes[] = {2, 1, 0};
-  std::stable_sort(axes, axes + 3, [&](int a, int b) { return t.strides[a] < t.strides[b]; });
-  Index stride = t.shape[3];
-  for (int axis : axes) {
-    t.strides[axis] = stride;
-    stride *= t.shape[axis];
-  }
-  return t;
-}
-
 class Pass {
  public:
   Pass(const AttentionProblem& p, const AttentionOperands& data, void* stats, Workspace& workspace)
@@ -82,7 +70,8 @@ class Pass {
     const Tensor staged = writable(out);
     ports_[port::out] = staged;
     const auto plan = plan_for(handle_, p_, ports_);
-    if (p_.training) require_backward();
+    // The backward pass has limits of its own, and by then no other engine could take over.
+    if (p_.training) plan_for(handle_, p_, with_gradients(ports_));
     run(*plan, "fused_forward");
     deliver(out, staged, port::q_lengths);
   }
@@ -131,17 +120,6 @@ class Pass {
     if (!p_.ragged()) return;
     gpu::zero_padding(target, static_cast<const std::int32_t*>(ports_[lengths].data),
                       workspace_.stream());
-  }
-
-  /// The backward pass has limits of its own, and by then no other engine could take over.
-  /// The plan is made for the likeliest layout, in which the gradients follow their operands.
-  void require_backward() const {
-    Ports ports = ports_;
-    ports[port::dout] = ports[port::out];
-    ports[port::dq] = dense_like(ports[port::q]);
-    ports[port::dk] = dense_like(ports[port::k]);
-    ports[port::dv] = dense_like(ports[port::v]);
-    plan_for(handle_, p_, ports);
   }
 
   void add_bias(const ConstTensor& mask) {
@@ -195,8 +173,22 @@ class Pass {
 class CudnnAttention final : public AttentionEngine {
  public:
   std::string_view name() const override { return "cudnn"; }
+  Device::Kind device() const override { return Device::Kind::cuda; }
+  std::vector<Algorithm> algorithms() const override { return {{"", false}}; }
 
-  Refusal refusal(const AttentionProblem& p) const override {
+  /// Each shape needs a plan for each pass. cuDNN compiles a kernel for it, which takes ten times
+  /// as long for a wide head or a single query.
+  Estimate estimate(const AttentionProblem& p, int) const override {
+    if (size_of(p.dtype) != 2) return unlikely;
+    const GpuRates rates(p);
+    const double row = visible_keys(p) * (p.size + p.value_size);
+    const double seconds = 25e-6 + std::max(rates.multiplying(p.batch * p.heads * p.queries * row),
+                                            rates.moving(p.batch * p.kv_heads * row));
+    const double plan = p.size > 64 || p.queries == 1 ? 0.5 : 0.05;
+    return p.training ? Estimate{4 * seconds, 2.5 * plan} : Estimate{seconds, plan};
+  }
+
+  Refusal refusal(const AttentionProblem& p, int) const override {
     if (const Refusal refusal = unavailable(p.device)) return refusal;
     return attention_refusal(library().release, gpu::properties(p.device).architecture, p);
   }

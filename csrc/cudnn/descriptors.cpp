@@ -2,8 +2,6 @@
 
 #include <mutex>
 
-#include "cudnn/engine.h"
-
 namespace unspool::cudnn {
 namespace {
 
@@ -85,15 +83,5 @@ Handle::Handle(Device device, Stream stream)
 }
 
 Handle::~Handle() { pool().give({device_, stream_.handle(), raw_}); }
-
-Index measure_batch(DType dtype, Index steps, Index batch, Index features) {
-  const RnnDescriptor rnn;
-  const DropoutDescriptor dropout;
-  const TensorDescriptor tensor(dtype, steps, batch, features);
-  const SequencesDescriptor sequences(dtype, std::vector(batch, static_cast<int>(steps)), features);
-  std::size_t bytes = 0;
-  UNSPOOL_CUDNN(cudnnGetTensorSizeInBytes, tensor, &bytes);
-  return static_cast<Index>(bytes);
-}
 
 }  // namespace unspool::cudnn

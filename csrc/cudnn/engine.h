@@ -17,8 +17,4 @@ CudnnInfo describe();
 /// Why cuDNN cannot run on a GPU.
 Refusal unavailable(Device device);
 
-/// For tests without a GPU: the size in bytes that cuDNN gives for a row-major tensor, after it
-/// has accepted the descriptors of a batch of that shape.
-Index measure_batch(DType dtype, Index steps, Index batch, Index features);
-
 }  // namespace unspool::cudnn

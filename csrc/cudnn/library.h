@@ -10,7 +10,7 @@
   X(cudnnGetVersion) X(cudnnGetCudartVersion) X(cudnnGetErrorString) \
   X(cudnnCreate) X(cudnnSetStream) X(cudnnGetStream) \
   X(cudnnCreateTensorDescriptor) X(cudnnDestroyTensorDescriptor) \
-  X(cudnnSetTensorNdDescriptor) X(cudnnGetTensorSizeInBytes) \
+  X(cudnnSetTensorNdDescriptor) \
   X(cudnnCreateDropoutDescriptor) X(cudnnDestroyDropoutDescriptor) X(cudnnSetDropoutDescriptor) \
   X(cudnnCreateRNNDescriptor) X(cudnnDestroyRNNDescriptor) \
   X(cudnnCreateRNNDataDescriptor) X(cudnnDestroyRNNDataDescriptor) X(cudnnSetRNNDataDescriptor)

@@ -1,5 +1,6 @@
 // What each cuDNN release can do, and its known faults. Every test of the run-time version is
 // here. It includes nothing of cuDNN, so that it can be tested for releases that are not at hand.
+// Each lane also holds it to its own library, through audit.h.
 #pragma once
 
 #include "cudnn/release.h"
@@ -11,8 +12,12 @@ namespace unspool::cudnn {
 /// `architecture` is a compute capability, as in sm_90.
 Refusal gpu_refusal(Release release, int architecture);
 
+/// By their value in `cudnnRNNAlgo_t`.
+enum class RnnAlgorithm { standard, persist_static, persist_dynamic, persist_static_small_h };
+
 /// `cublas_pinned` is whether CUBLAS_WORKSPACE_CONFIG is set.
-Refusal rnn_refusal(Release release, const RnnProblem& problem, bool cublas_pinned);
+Refusal rnn_refusal(Release release, const RnnProblem& problem, RnnAlgorithm algorithm,
+                    bool cublas_pinned);
 
 Refusal attention_refusal(Release release, int architecture, const AttentionProblem& problem);
 

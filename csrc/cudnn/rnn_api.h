@@ -98,6 +98,9 @@ class RnnApi {
                                       cudnnRNNAlgo_t algorithm, int batch);
   virtual ~RnnApi() = default;
 
+  /// Sets those of `make`'s descriptors that need no handle, and throws if cuDNN refuses one.
+  static void check_descriptors(const Stack& stack, cudnnRNNAlgo_t algorithm);
+
   virtual std::size_t weight_bytes() const = 0;
 
   /// The address within `space` of one gate's matrix or bias. Gates count through the input

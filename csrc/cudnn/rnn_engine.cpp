@@ -11,7 +11,7 @@
 #include "cudnn/limits.h"
 #include "cudnn/rnn_rows.h"
 #include "cudnn/rnn_weights.h"
-#include "gpu/runtime.h"
+#include "engine/gpu_rates.h"
 
 namespace unspool::cudnn {
 namespace {
@@ -187,21 +187,59 @@ class Pass {
   std::deque<Stage> stages_;
 };
 
+/// The first use opens cuDNN and loads its kernels, and `persist_dynamic` compiles its own.
+constexpr double loading_seconds = 0.1, compiling_seconds = 3;
+
+/// It launches kernels in each step.
+Estimate standard_estimate(const RnnProblem& p) {
+  const double step = std::max(p.directions * 14e-6, stepwise_seconds(p, 1e-9));
+  return {60e-6 + recurrent_seconds(p, step, 1.2 * step), loading_seconds};
+}
+
+/// They keep a layer's recurrent weights in registers, and all but one take the sequences in turn.
+/// No release was seen to run one on a ragged batch, or in bfloat16.
+Estimate persistent_estimate(const RnnProblem& p, RnnAlgorithm algorithm) {
+  const int multiprocessors = GpuRates(p).multiprocessors();
+  const bool small = algorithm == RnnAlgorithm::persist_static_small_h;
+  const bool fits =
+      small ? p.hidden <= 128
+            : p.gates() * p.hidden * p.hidden * width_of(p.dtype) <= multiprocessors * 128e3;
+  if (!fits || p.ragged() || p.dtype == DType::bfloat16 || !p.bias || p.projection) return unlikely;
+  const bool tensor_cores = p.dtype == DType::float16 && p.batch % 8 == 0 && p.hidden % 8 == 0;
+  const double sequence = small ? 0.01e-6 : tensor_cores ? 0.05e-6 : 0.6e-6;
+  const double step = 1e-6 + p.directions * p.batch * sequence;
+  const double seconds = 60e-6 + recurrent_seconds(p, step, 2 * step);
+  // Once a static one runs, compiling is not worth the wait.
+  if (algorithm == RnnAlgorithm::persist_dynamic) return {1.3 * seconds, compiling_seconds};
+  return {seconds, loading_seconds};
+}
+
 class CudnnRnn final : public RnnEngine {
  public:
   std::string_view name() const override { return "cudnn"; }
-  std::vector<std::string_view> algorithms() const override { return rnn_algorithms; }
+  Device::Kind device() const override { return Device::Kind::cuda; }
 
-  Refusal refusal(const RnnProblem& p) const override {
+  /// Whether it is deterministic depends on the release. A persistent algorithm may find only in
+  /// the backward pass that a problem does not fit.
+  std::vector<Algorithm> algorithms() const override {
+    std::vector<Algorithm> all;
+    for (std::string_view name : rnn_algorithms) all.push_back({name, false, !all.empty()});
+    return all;
+  }
+
+  Estimate estimate(const RnnProblem& p, int algorithm) const override {
+    return algorithm == CUDNN_RNN_ALGO_STANDARD ? standard_estimate(p)
+                                                : persistent_estimate(p, RnnAlgorithm{algorithm});
+  }
+
+  Refusal refusal(const RnnProblem& p, int algorithm) const override {
     if (const Refusal refusal = unavailable(p.device)) return refusal;
-    return rnn_refusal(library().release, p, std::getenv("CUBLAS_WORKSPACE_CONFIG") != nullptr);
+    return rnn_refusal(library().release, p, RnnAlgorithm{algorithm},
+                       std::getenv("CUBLAS_WORKSPACE_CONFIG") != nullptr);
   }
 
   std::shared_ptr<void> forward(const RnnProblem& p, int algorithm, const Recurrent::Forward& data,
                                 Workspace& workspace) const override {
-    if (algorithm == CUDNN_RNN_ALGO_PERSIST_DYNAMIC && !p.resets.empty()) {
-      throw Unsupported("with resets it would compile a kernel for each number of pieces");
-    }
     try {
       return Pass(p, algorithm, workspace).forward(data);
     } catch (const OutOfMemory&) {

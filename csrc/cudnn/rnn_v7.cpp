@@ -119,4 +119,9 @@ std::unique_ptr<RnnApi> RnnApi::make(cudnnHandle_t handle, const Stack& stack,
   return std::make_unique<RnnV7>(handle, stack, algorithm, batch);
 }
 
+// The network's own descriptor needs a handle in this generation.
+void RnnApi::check_descriptors(const Stack& stack, cudnnRNNAlgo_t) {
+  const TensorDescriptor one_input(stack.problem.dtype, 1, stack.input(), 1);
+}
+
 }  // namespace unspool::cudnn

@@ -14,16 +14,21 @@ cudnnForwardMode_t mode_of(const Batch& batch) {
   return batch.stack.problem.training ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE;
 }
 
+void describe(const RnnDescriptor& rnn, const Stack& stack, cudnnRNNAlgo_t algorithm,
+              const DropoutDescriptor& dropout) {
+  const RnnProblem& p = stack.problem;
+  UNSPOOL_CUDNN(cudnnSetRNNDescriptor_v8, rnn, algorithm, stack.cell(), stack.bias(),
+                stack.direction(), CUDNN_LINEAR_INPUT, data_type(p.dtype), stack.accumulator(),
+                math_of(p), static_cast<int>(stack.input()), static_cast<int>(p.hidden),
+                static_cast<int>(p.state()), static_cast<int>(stack.layers), dropout,
+                CUDNN_RNN_PADDED_IO_DISABLED);
+}
+
 class RnnV8 final : public RnnApi {
  public:
   RnnV8(cudnnHandle_t handle, const Stack& stack, cudnnRNNAlgo_t algorithm, int batch) {
-    const RnnProblem& p = stack.problem;
     UNSPOOL_CUDNN(cudnnSetDropoutDescriptor, no_dropout_, handle, 0.f, nullptr, 0, 0);
-    UNSPOOL_CUDNN(cudnnSetRNNDescriptor_v8, rnn_, algorithm, stack.cell(), stack.bias(),
-                  stack.direction(), CUDNN_LINEAR_INPUT, data_type(p.dtype), stack.accumulator(),
-                  math_of(p), static_cast<int>(stack.input()), static_cast<int>(p.hidden),
-                  static_cast<int>(p.state()), static_cast<int>(stack.layers), no_dropout_,
-                  CUDNN_RNN_PADDED_IO_DISABLED);
+    describe(rnn_, stack, algorithm, no_dropout_);
     if (algorithm == CUDNN_RNN_ALGO_PERSIST_DYNAMIC) {
       UNSPOOL_CUDNN(cudnnBuildRNNDynamic, handle, rnn_, batch);
     }
@@ -84,6 +89,10 @@ class RnnV8 final : public RnnApi {
 std::unique_ptr<RnnApi> RnnApi::make(cudnnHandle_t handle, const Stack& stack,
                                      cudnnRNNAlgo_t algorithm, int batch) {
   return std::make_unique<RnnV8>(handle, stack, algorithm, batch);
+}
+
+void RnnApi::check_descriptors(const Stack& stack, cudnnRNNAlgo_t algorithm) {
+  describe({}, stack, algorithm, {});
 }
 
 }  // namespace unspool::cudnn

@@ -3,6 +3,7 @@
 
 #include <cudnn_frontend.h>
 
+#include <cstring>
 #include <mutex>
 
 namespace unspool::cudnn {
@@ -27,17 +28,27 @@ void attempt(Step step) {
 
 class FrontendGraph final : public SdpaGraph {
  public:
-  FrontendGraph(cudnnHandle_t handle, const AttentionProblem& p, const Ports& ports) {
+  void build(cudnnHandle_t handle, const AttentionProblem& p, const Ports& ports) {
     attempt<Unsupported>([&] {
-      graph_
-          .set_io_data_type(p.dtype == DType::float16 ? fe::DataType_t::HALF
-                                                      : fe::DataType_t::BFLOAT16)
-          .set_intermediate_data_type(fe::DataType_t::FLOAT)
-          .set_compute_data_type(fe::DataType_t::FLOAT);
-      ports[port::dout] ? add_backward(p, ports) : add_forward(p, ports);
+      add_pass(p, ports);
       return graph_.build(handle, {fe::HeurMode_t::A});
     });
     attempt<Unsupported>([&] { return graph_.get_workspace_size(workspace_bytes_); });
+  }
+
+  /// The frontend applies its rules, and has cuDNN make each tensor and operation. Its last step,
+  /// which joins them, is the first that may need a handle.
+  void check(const AttentionProblem& p, const Ports& ports, int architecture) {
+    attempt<Unsupported>([&] {
+      graph_.set_sm_version(architecture);
+      add_pass(p, ports);
+      return graph_.validate();
+    });
+    try {
+      attempt<Unsupported>([&] { return graph_.build_operation_graph(nullptr); });
+    } catch (const Unsupported& refused) {
+      if (!std::strstr(refused.what(), "CUDNN_ATTR_OPERATIONGRAPH_HANDLE")) throw;
+    }
   }
 
   void run(cudnnHandle_t handle, const Ports& ports, Workspace& workspace) const override {
@@ -98,6 +109,15 @@ class FrontendGraph final : public SdpaGraph {
     return result;
   }
 
+  void add_pass(const AttentionProblem& p, const Ports& ports) {
+    graph_
+        .set_io_data_type(p.dtype == DType::float16 ? fe::DataType_t::HALF
+                                                    : fe::DataType_t::BFLOAT16)
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
+    ports[port::dout] ? add_backward(p, ports) : add_forward(p, ports);
+  }
+
   void add_forward(const AttentionProblem& p, const Ports& ports) {
     auto options = attributes<fe::graph::SDPA_attributes>(p, ports);
     options.set_generate_stats(static_cast<bool>(ports[port::stats]));
@@ -126,7 +146,13 @@ class FrontendGraph final : public SdpaGraph {
 
 std::unique_ptr<SdpaGraph> SdpaGraph::build(cudnnHandle_t handle, const AttentionProblem& problem,
                                             const Ports& ports) {
-  return std::make_unique<FrontendGraph>(handle, problem, ports);
+  auto graph = std::make_unique<FrontendGraph>();
+  graph->build(handle, problem, ports);
+  return graph;
+}
+
+void SdpaGraph::check(const AttentionProblem& problem, const Ports& ports, int architecture) {
+  FrontendGraph().check(problem, ports, architecture);
 }
 
 }  // namespace unspool::cudnn

@@ -20,6 +20,7 @@ struct AttentionProblem : Setting {
   Dropout dropout;
   /// The mask's own shape, with four axes. No axes if there is no mask.
   Dims mask_shape;
+  bool additive_mask = false;
 
   bool ragged() const { return !q_lengths.empty(); }
   bool masked() const { return mask_shape.rank() > 0; }

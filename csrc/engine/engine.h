@@ -1,26 +1,40 @@
 // The contract between the core and an engine.
 #pragma once
 
+#include <limits>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/text.h"
+#include "engine/setting.h"
 #include "engine/workspace.h"
 
 namespace unspool {
 
-/// What all problems state, besides their sizes.
-struct Setting {
-  DType dtype = DType::float32;
-  Device device;
-  /// A backward pass will follow.
-  bool training = false;
-  bool tf32 = false;
-  bool deterministic = false;
+/// One of an engine's ways to compute.
+struct Algorithm {
+  /// An engine may leave its first unnamed.
+  std::string_view name;
+  /// Its bits depend on nothing but the arguments, the build and the device.
+  bool deterministic = true;
+  /// It may take a forward pass and fail in the backward one, so it is tried before it is trusted.
+  bool needs_trial = false;
 };
 
-/// Computes the operator `Op`. The core has checked every problem, and none is empty.
+/// The expected cost of a problem. It is rough, and only has to order the algorithms.
+struct Estimate {
+  /// Of one call, with its backward pass if training.
+  double seconds = 0;
+  /// What a first call may add, to open a library or to build a plan.
+  double setup = 0;
+};
+
+/// For a problem that an algorithm is not expected to take.
+constexpr Estimate unlikely{std::numeric_limits<double>::infinity()};
+
+/// Computes the operator `Op`. The core has checked every problem. Only `refusal` is given empty
+/// ones. `algorithm` is an index into `algorithms()`.
 template <class Op>
 class Engine {
  public:
@@ -29,10 +43,17 @@ class Engine {
 
   virtual std::string_view name() const = 0;
 
-  /// Its algorithms, the safest first. An engine with only one leaves it unnamed.
-  virtual std::vector<std::string_view> algorithms() const { return {""}; }
+  /// The kind of device whose data it takes.
+  virtual Device::Kind device() const = 0;
 
-  virtual Refusal refusal(const Problem& problem) const = 0;
+  /// The first is preferred where nothing else decides.
+  virtual std::vector<Algorithm> algorithms() const { return {{}}; }
+
+  /// Asked on every call, so it must be quick and open no library.
+  virtual Estimate estimate(const Problem& /*problem*/, int /*algorithm*/) const { return {}; }
+
+  /// Asked only of an algorithm that is about to run.
+  virtual Refusal refusal(const Problem& problem, int algorithm) const = 0;
 
   /// Returns the tape's memory if training. May still throw `Unsupported`, when a library that it
   /// calls declines; the core then tries the next candidate.

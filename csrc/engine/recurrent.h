@@ -64,11 +64,14 @@ struct Recurrent {
 
 using RnnEngine = Engine<Recurrent>;
 
+template <class T>
+using LayerMember = T LayerOf<T>::*;
+
 /// The members of a layer, for code that treats them all alike.
 template <class T>
-constexpr T LayerOf<T>::* layer_members[] = {&LayerOf<T>::weight_ih, &LayerOf<T>::weight_hh,
-                                             &LayerOf<T>::weight_hr, &LayerOf<T>::bias_ih,
-                                             &LayerOf<T>::bias_hh};
+constexpr LayerMember<T> layer_members[] = {&LayerOf<T>::weight_ih, &LayerOf<T>::weight_hh,
+                                            &LayerOf<T>::weight_hr, &LayerOf<T>::bias_ih,
+                                            &LayerOf<T>::bias_hh};
 constexpr const char* member_names[] = {"weight_ih", "weight_hh", "weight_hr", "bias_ih",
                                         "bias_hh"};
 constexpr int member_count = 5;

@@ -1,5 +1,8 @@
+#include <dlfcn.h>
+
 #include <atomic>
 
+#include "gpu/libraries.h"
 #include "gpu/runtime.h"
 
 namespace unspool::gpu {
@@ -42,6 +45,27 @@ const Machine& machine() {
   return found;
 }
 
+/// The runtime can only go back to a GPU by making a context there, which takes some hundred MB.
+/// The driver can go back to none. The runtime must have found a GPU, and so have loaded it.
+struct Driver {
+  void* library = loaded_library("libcuda.so.1");
+  int (*get_context)(CUctx_st**) =
+      reinterpret_cast<decltype(get_context)>(dlsym(library, "cuCtxGetCurrent"));
+  int (*set_context)(CUctx_st*) = reinterpret_cast<decltype(set_context)>(dlsym(library,
+                                                                                "cuCtxSetCurrent"));
+
+  CUctx_st* context() const {
+    CUctx_st* found = nullptr;
+    get_context(&found);
+    return found;
+  }
+};
+
+const Driver& driver() {
+  static const Driver found;
+  return found;
+}
+
 }  // namespace
 
 void check(cudaError_t status, const char* what) {
@@ -62,6 +86,12 @@ std::vector<std::string> names() {
     result.push_back(text(gpu.name, " (sm_", gpu.architecture, ")"));
   }
   return result;
+}
+
+Device current() {
+  int index = 0;
+  if (!unavailable()) check(cudaGetDevice(&index), "cudaGetDevice");
+  return Device::cuda(index);
 }
 
 const Properties& properties(Device device) { return machine().gpus.at(device.index); }
@@ -96,22 +126,27 @@ DeviceGuard::DeviceGuard(std::string_view op, Device device) {
     throw InvalidArgument(
         text(op, ": the data is on ", device, ", but there are ", machine().gpus.size(), " GPUs"));
   }
-  int current = 0;
-  check(cudaGetDevice(&current), "cudaGetDevice");
+  CUctx_st* const before = driver().context();
   // Even for the current GPU: on a new thread, this is what binds its context for cuDNN.
   check(cudaSetDevice(device.index), "cudaSetDevice");
-  if (current != device.index) restore_ = current;
+  if (driver().context() != before) restore_ = before;
 }
 
 DeviceGuard::~DeviceGuard() {
-  if (restore_ >= 0) cudaSetDevice(restore_);
+  if (restore_) driver().set_context(*restore_);
 }
 
 std::shared_ptr<void> allocate(Index bytes, Stream stream) {
   void* memory = nullptr;
   check(cudaMallocAsync(&memory, static_cast<std::size_t>(bytes), stream.handle()),
         text("allocating ", bytes, " bytes on the GPU").c_str());
-  return {memory, [stream](void* held) { cudaFreeAsync(held, stream.handle()); }};
+  // A tape may be let go on any thread.
+  return {memory, [stream, own = driver().context()](void* held) {
+            CUctx_st* const before = driver().context();
+            driver().set_context(own);
+            cudaFreeAsync(held, stream.handle());
+            driver().set_context(before);
+          }};
 }
 
 void synchronize(Stream stream) {
@@ -122,6 +157,12 @@ bool is_capturing(Stream stream) {
   cudaStreamCaptureStatus status{};
   check(cudaStreamIsCapturing(stream.handle(), &status), "cudaStreamIsCapturing");
   return status != cudaStreamCaptureStatusNone;
+}
+
+bool is_pinned(const void* memory) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, memory), "cudaPointerGetAttributes");
+  return attributes.type == cudaMemoryTypeHost;
 }
 
 }  // namespace unspool::gpu

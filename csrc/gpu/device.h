@@ -10,6 +10,8 @@
 #include "base/views.h"
 #include "unspool/context.h"
 
+struct CUctx_st;
+
 namespace unspool::gpu {
 
 /// Why no GPU can be used.
@@ -19,6 +21,9 @@ Refusal unavailable();
 std::optional<std::string> toolkit();
 
 std::vector<std::string> names();
+
+/// This thread's GPU, which is the first if it has chosen none. Asking makes no context.
+Device current();
 
 /// Makes a GPU current until it is destroyed, or throws if there is no such GPU.
 /// It does nothing for the CPU.
@@ -30,7 +35,8 @@ class DeviceGuard {
   DeviceGuard& operator=(const DeviceGuard&) = delete;
 
  private:
-  [[maybe_unused]] int restore_ = -1;
+  /// The context to go back to, which is null on a thread that had none.
+  [[maybe_unused]] std::optional<CUctx_st*> restore_;
 };
 
 std::shared_ptr<void> allocate(Index bytes, Stream stream);
@@ -46,6 +52,9 @@ void synchronize(Stream stream);
 
 /// Whether the stream is being recorded into a CUDA graph.
 bool is_capturing(Stream stream);
+
+/// Whether memory of the host is page-locked, so that a CUDA graph could read it at each replay.
+bool is_pinned(const void* memory);
 
 /// Times the work that is queued on a stream between `start` and `stop`.
 class Stopwatch {

@@ -74,6 +74,24 @@ __device__ inline void store_float(void* data, DType dtype, Index i, float value
   }
 }
 
+/// For any type of number. `Real` is double for float64, and float for the others.
+template <class Real>
+__device__ Real load_real(const void* data, DType dtype, Index i) {
+  if constexpr (std::is_same_v<Real, double>) {
+    return static_cast<const double*>(data)[i];
+  } else {
+    return load_float(data, dtype, i);
+  }
+}
+
+__device__ inline void store_real(void* data, DType dtype, Index i, float value) {
+  store_float(data, dtype, i, value);
+}
+
+__device__ inline void store_real(void* data, DType, Index i, double value) {
+  static_cast<double*>(data)[i] = value;
+}
+
 /// What a boolean or additive mask adds to a score.
 __device__ inline float load_bias(const void* mask, DType dtype, Index i) {
   if (dtype != DType::boolean) return load_float(mask, dtype, i);

@@ -18,9 +18,9 @@ struct WriteBias {
 };
 
 /// A thread takes every `shape.d`th element of a row, so rows within their length cost little.
+template <class Word>
 struct ZeroPadding {
-  void* data;
-  DType dtype;
+  Word* data;
   Place shape, strides;
   Index size;
   const std::int32_t* lengths;
@@ -28,7 +28,7 @@ struct ZeroPadding {
   __device__ void operator()(Index i) const {
     Place place = shape.locate(i);
     if (place.c < lengths[place.a]) return;
-    for (; place.d < size; place.d += shape.d) store_float(data, dtype, strides.dot(place), 0);
+    for (; place.d < size; place.d += shape.d) data[strides.dot(place)] = {};
   }
 };
 
@@ -42,9 +42,12 @@ void write_bias(const Tensor& bias, const ConstTensor& mask, Stream stream) {
 
 void zero_padding(const Tensor& t, const std::int32_t* lengths, Stream stream) {
   const Dims threads{t.shape[0], t.shape[1], t.shape[2], 8};
-  for_each(
-      "zeroing padding", count(threads), stream,
-      ZeroPadding{t.data, t.dtype, Place::of(threads), Place::of(t.strides), t.shape[3], lengths});
+  with_word(width_of(t.dtype), [&](auto word) {
+    using Word = decltype(word);
+    for_each("zeroing padding", count(threads), stream,
+             ZeroPadding<Word>{static_cast<Word*>(t.data), Place::of(threads), Place::of(t.strides),
+                               t.shape[3], lengths});
+  });
 }
 
 }  // namespace unspool::gpu

@@ -6,6 +6,7 @@ namespace unspool::gpu {
 Refusal unavailable() { return "this build of unspool has no CUDA"; }
 std::optional<std::string> toolkit() { return {}; }
 std::vector<std::string> names() { return {}; }
+Device current() { return Device::cuda(); }
 
 DeviceGuard::DeviceGuard(std::string_view op, Device device) {
   if (device.is_cuda()) {
@@ -21,6 +22,7 @@ void upload(std::int32_t*, const std::vector<std::int32_t>&, Stream) {
 }
 void synchronize(Stream) { throw Unsupported(*unavailable()); }
 std::unique_ptr<Stopwatch> Stopwatch::start(Stream) { throw Unsupported(*unavailable()); }
-bool is_capturing(Stream) { throw Unsupported(*unavailable()); }
+bool is_capturing(Stream) { return false; }
+bool is_pinned(const void*) { return false; }
 
 }  // namespace unspool::gpu

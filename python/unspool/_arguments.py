@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
 Lengths = Iterable[SupportsIndex]
+# The engine, tf32, deterministic and tune.
+Options = tuple[str, bool, bool, bool | None]
 
 _LARGEST = 2**63 - 1
 
@@ -47,11 +49,11 @@ def dropout_of(op: str, dropout: float, seed: int | None) -> tuple[float, int]:
 
 
 def options_of(
-    op: str, engine: object, tf32: bool, deterministic: bool, tune: bool
-) -> tuple[str, bool, bool, bool]:
+    op: str, engine: object, tf32: bool, deterministic: bool, tune: bool | None
+) -> Options:
     if engine is not None and not isinstance(engine, str):
         raise TypeError(f"{op}: engine must be a name such as 'cudnn', not {engine!r}")
-    return engine or "", bool(tf32), bool(deterministic), bool(tune)
+    return engine or "", bool(tf32), bool(deterministic), None if tune is None else bool(tune)
 
 
 def pair(op: str, name: str, parts: str, value: object) -> tuple[Any, Any]:

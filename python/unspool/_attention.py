@@ -4,7 +4,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from unspool import _tape
 from unspool._arguments import Lengths, dropout_of, integer, lengths_of, options_of, pair, real
-from unspool._frameworks import Framework, Shape, export, framework_of
+from unspool._frameworks import Framework, Shape, export, framework_of, refuse_pinned
 from unspool._native import core
 from unspool._tape import Tape
 
@@ -36,7 +36,7 @@ def attention(
     engine: str | None = None,
     tf32: bool = False,
     deterministic: bool = False,
-    tune: bool = True,
+    tune: bool | None = None,
 ) -> Array:
     """Returns `softmax(scale * q @ k.T + mask) @ v`. A query that sees no key gives zeros.
 
@@ -52,11 +52,13 @@ def attention(
         dropout: the probability of dropping an attention weight.
         seed: fixes the dropout mask. The cpu and cuda engines share theirs; cuDNN has its own.
         tape: records the call for `attention_backward`.
-        engine: "cpu", "cuda" or "cudnn". By default the fastest.
+        engine: "cpu", "cuda" or "cudnn". By default the one that is expected to finish first.
         tf32, deterministic, tune: as for `lstm`.
     """
     framework = framework_of(_OP, "q", q)
     left, right = pair(_OP, "window", "left, right", window)
+    stream = framework.stream(q)
+    refuse_pinned(_OP, stream, q_lengths=q_lengths, kv_lengths=kv_lengths)
     call = core.AttentionCall(
         export(_OP, "q", q),
         export(_OP, "k", k),
@@ -74,7 +76,7 @@ def attention(
     recorded = call.forward(
         framework.export(out),
         framework.allocator(q),
-        framework.stream(q),
+        stream,
         options_of(_OP, engine, tf32, deterministic, tune),
         _tape.recording(_OP, tape),
     )

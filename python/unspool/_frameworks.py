@@ -16,9 +16,12 @@ Shape = tuple[int, ...]
 
 
 class Framework(abc.ABC):
-    def admit(self, array: Any) -> None:
-        """Raises ValueError for an argument that expects more than its values to be used."""
-        return
+    def admit(self, array: Any) -> Any:
+        """An argument as an array whose memory holds its values.
+
+        Raises ValueError if it expects more than its values to be used.
+        """
+        return array
 
     @abc.abstractmethod
     def export(self, array: Any) -> object:
@@ -46,6 +49,11 @@ class Framework(abc.ABC):
 
 
 class NumPy(Framework):
+    def admit(self, array: Any) -> Any:
+        if type(array) is not np.ndarray and np.ma.is_masked(array):
+            raise ValueError("it has masked values; fill them in, and give lengths or a mask")
+        return array
+
     def export(self, array: Any) -> object:
         # A versioned capsule can carry a read-only array.
         return array.__dlpack__(max_version=(1, 0))
@@ -87,12 +95,17 @@ class PyTorch(Framework):
         # Several times cheaper than `__dlpack__`, which small problems would feel.
         self.to_dlpack: Callable[[Any], object] = self.torch.utils.dlpack.to_dlpack
 
-    def admit(self, array: Any) -> None:
+    def admit(self, array: Any) -> Any:
         if array.requires_grad and self.torch.is_grad_enabled():
             raise ValueError(
                 "it requires a gradient, and autograd does not record this function; "
                 "detach it, or use unspool.torch"
             )
+        forward_ad = self.torch.autograd.forward_ad
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None:
+            raise ValueError("it has a tangent, and unspool has no forward-mode derivative")
+        # PyTorch keeps such a sign beside the memory, and DLPack has no place for it.
+        return array.resolve_neg() if array.is_neg() else array
 
     def export(self, array: Any) -> object:
         return self.to_dlpack(array)
@@ -130,9 +143,10 @@ class Jax(Framework):
     def __init__(self) -> None:
         self.jax = importlib.import_module("jax")
 
-    def admit(self, array: Any) -> None:
+    def admit(self, array: Any) -> Any:
         if isinstance(array, self.jax.core.Tracer):
             raise ValueError("it is being traced by JAX; call unspool outside jit, grad and vmap")
+        return array
 
     def export(self, array: Any) -> object:
         return array.block_until_ready().__dlpack__()
@@ -174,8 +188,7 @@ def export(op: str, name: str, array: object) -> object:
         return None
     framework = framework_of(op, name, array)
     try:
-        framework.admit(array)
-        return framework.export(array)
+        return framework.export(framework.admit(array))
     except (BufferError, RuntimeError, ValueError) as error:
         raise ValueError(f"{op}: {name} cannot be used: {error}") from None
 
@@ -184,3 +197,21 @@ def export_on_host(op: str, name: str, array: object) -> object:
     if array is None:
         return None
     return export(op, name, framework_of(op, name, array).on_host(array))
+
+
+def refuse_pinned(op: str, stream: int, **on_host: object) -> None:
+    """Memory is pinned so that a CUDA graph reads it at each replay, but these are read just once.
+
+    The default stream, 0, cannot be captured.
+    """
+    for name, array in on_host.items() if stream else ():
+        if (
+            hasattr(array, "__dlpack__")
+            and core.is_capturing(stream)
+            and core.is_pinned(export(op, name, array))
+        ):
+            raise core.UnsupportedError(
+                f"{op}: {name} is in pinned memory, but a CUDA graph would keep its present "
+                "values at every replay; run this call outside the graph, or if they never "
+                "change, give an unpinned copy"
+            )

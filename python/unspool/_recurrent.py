@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from unspool import _tape
-from unspool._arguments import Lengths, dropout_of, lengths_of, options_of, pair
-from unspool._frameworks import export, export_on_host, framework_of
+from unspool._arguments import Lengths, Options, dropout_of, lengths_of, options_of, pair
+from unspool._frameworks import export, export_on_host, framework_of, refuse_pinned
 from unspool._native import core
 from unspool._tape import Tape
 from unspool._weights import read_weights
@@ -41,7 +41,7 @@ def lstm(
     engine: str | None = None,
     tf32: bool = False,
     deterministic: bool = False,
-    tune: bool = True,
+    tune: bool | None = None,
 ) -> tuple[Array, tuple[Array, Array]]:
     """Runs an LSTM and returns `y, (h, c)`, with the shapes and gate order of `torch.nn.LSTM`.
 
@@ -59,10 +59,11 @@ def lstm(
         seed: fixes the dropout mask, which is then the same on every engine.
         tape: records the call for `lstm_backward`.
         engine: "cpu", "cuda", "cudnn", or one algorithm such as "cudnn:standard". By default
-            the fastest.
+            the one that is expected to finish first.
         tf32: lets float32 products on the GPU round their operands to TF32.
         deterministic: gives the same bits on every run, and so does not tune.
-        tune: times the candidates the first time a problem is seen, which waits for the stream.
+        tune: when to time the candidates, which waits for the stream. By default once a problem
+            has come back often enough to repay that; if true at first sight; if false never.
     """
     h0, c0 = pair("lstm", "state", "h0, c0", state)
     options = options_of("lstm", engine, tf32, deterministic, tune)
@@ -87,7 +88,7 @@ def gru(
     engine: str | None = None,
     tf32: bool = False,
     deterministic: bool = False,
-    tune: bool = True,
+    tune: bool | None = None,
 ) -> tuple[Array, Array]:
     """Runs a GRU and returns `y, h`, like `torch.nn.GRU`. The arguments are those of `lstm`."""
     options = options_of("gru", engine, tf32, deterministic, tune)
@@ -112,7 +113,7 @@ def rnn(
     engine: str | None = None,
     tf32: bool = False,
     deterministic: bool = False,
-    tune: bool = True,
+    tune: bool | None = None,
 ) -> tuple[Array, Array]:
     """Runs a plain RNN and returns `y, h`, like `torch.nn.RNN`. See `lstm` for the arguments."""
     if nonlinearity not in _PLAIN_CELLS:
@@ -166,10 +167,11 @@ def _forward(
     dropout: float,
     seed: int | None,
     tape: Tape | None,
-    options: tuple[str, bool, bool, bool],
+    options: Options,
 ) -> tuple[Any, Any, Any]:
     framework = framework_of(op, "x", x)
-    read = read_weights(op, weights)
+    read, stream = read_weights(op, weights), framework.stream(x)
+    refuse_pinned(op, stream, lengths=lengths, resets=resets)
     call = core.RnnCall(
         cell,
         export(op, "x", x),
@@ -189,7 +191,7 @@ def _forward(
         framework.export(h),
         framework.export(c) if c_shape else None,
         framework.allocator(x),
-        framework.stream(x),
+        stream,
         options,
         _tape.recording(op, tape),
     )

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 import reference
-from targets import ARCHITECTURE
+from audit import RnnProblem
+from targets import ARCHITECTURE, tables_reason
 
 import unspool
 
@@ -52,6 +53,9 @@ class Rnn:
         """The inputs, and the outputs' gradients, in float64 and time-major."""
         if target.engine == "cuda" and (reason := self._beyond_own_kernels()):
             pytest.skip(f"the cuda engine {reason}")
+        on_cudnn = (target.engine or "").startswith("cudnn")
+        if on_cudnn and (reason := RnnProblem(dtype=target.dtype).ask().table):
+            pytest.skip(reason)
         rng = np.random.default_rng(self.seed)
         suffixes = ["", "_reverse"][: 1 + self.bidirectional]
         size, rows = self.projection or self.hidden, reference.GATES[self.cell] * self.hidden
@@ -230,6 +234,13 @@ class Attention:
         defaults = {"seed": self.seed, "engine": target.engine, "tf32": target.tf32}
         options = defaults | self.options | options
         q, k, v, mask = (arrays[name] for name in ("q", "k", "v", "mask"))
+        if target.cudnn_first:
+            try:
+                return {
+                    "out": unspool.attention(q, k, v, mask=mask, **options | {"engine": "cudnn"})
+                }
+            except unspool.UnsupportedError as error:
+                tables_reason(error)
         return {"out": unspool.attention(q, k, v, mask=mask, **options)}
 
     def train(self, target, arrays, **options):

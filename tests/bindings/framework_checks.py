@@ -26,7 +26,8 @@ def verify_through(put, get, device, dtype):
         Rnn("gru", batch_first=True, resets=np.eye(5, 3, dtype=bool)),
         Attention(heads=4, heads_inside=True, options={"causal": True}),
     ):
-        verify(case, target, tune=False)
+        verify(case, target)
+        verify(case, target, tune=True)
 
 
 def check_torch(device):
@@ -51,6 +52,12 @@ def check_torch(device):
     torch.testing.assert_close(found, expected, check_device=False)
     with pytest.raises(ValueError, match="weight_ih_l0 cannot be used: it requires a gradient"):
         unspool.lstm(x, dict(module.named_parameters()))
+
+    negated = torch.complex(x, -x).to(place).conj().imag
+    assert negated.is_neg()
+    torch.testing.assert_close(unspool.lstm(negated, weights), expected, check_device=False)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="has a tangent"):
+        unspool.lstm(torch.autograd.forward_ad.make_dual(x, x).to(place), weights)
 
     if device == "gpu":
         q = torch.randn(2, 4, 256, 64, device=place, dtype=torch.bfloat16)

@@ -1,6 +1,8 @@
 """Engines and dtypes to test, with the moving and comparing of their arrays."""
 
+import contextlib
 import os
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,9 +30,12 @@ class Target:
     engine: str | None
     dtype: str = "float32"
     tf32: bool = False
+    # With no engine: attention runs on cuDNN wherever the table of limits lets it.
+    cudnn_first: bool = False
 
     def __str__(self):
-        return f"{self.engine or 'default'}-{'tf32' if self.tf32 else self.dtype}"
+        name = self.engine or ("cudnn-first" if self.cudnn_first else "default")
+        return f"{name}-{'tf32' if self.tf32 else self.dtype}"
 
     @property
     def on_gpu(self):
@@ -39,9 +44,14 @@ class Target:
     def require(self):
         if self.on_gpu:
             require((self.engine or "cudnn").partition(":")[0])
-        if self.dtype == "bfloat16" and self.engine != "cuda" and CUDNN < (8, 1):
-            pytest.skip("cuDNN has bfloat16 from 8.1 on")
         return self
+
+    @contextlib.contextmanager
+    def unless_the_table_refuses(self):
+        try:
+            yield
+        except unspool.UnsupportedError as error:
+            pytest.skip(tables_reason(error))
 
     @property
     def numpy_dtype(self):
@@ -88,6 +98,13 @@ class Target:
         assert not wrong, f"{unspool.last_engine()} differs from the reference in {wrong}"
 
 
+def tables_reason(error):
+    """Raises the error again if cuDNN itself declined, which the table should have foreseen."""
+    if re.search(r"of cuDNN [\d.]+(:| returned)", str(error)):
+        raise error
+    return str(error).splitlines()[-1].strip()
+
+
 def error(found, expected):
     """Relative, but absolute where the answer is zero, or a few numbers that may cancel."""
     assert found.shape == expected.shape
@@ -103,8 +120,10 @@ def each(engine, *dtypes):
 HALVES = ("float16", "bfloat16")
 CPU = each("cpu", "float64", "float32")
 OWN_RECURRENT = [*each("cuda", *HALVES), Target("cuda", tf32=True)]
-RECURRENT = CPU + each("cudnn:standard", "float64", "float32", *HALVES) + OWN_RECURRENT
-ATTENTION = CPU + each("cuda", "float32", *HALVES)
+STEPWISE = each("cuda:stepwise", "float64", "float32", *HALVES)
+RECURRENT = CPU + each("cudnn:standard", "float64", "float32", *HALVES) + OWN_RECURRENT + STEPWISE
+ATTENTION = CPU + each("cuda", "float64", "float32", *HALVES)
+CUDNN_FIRST = [Target(None, dtype, cudnn_first=True) for dtype in HALVES]
 
 
 def on(targets):

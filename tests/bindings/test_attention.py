@@ -3,19 +3,11 @@
 import numpy as np
 import pytest
 from cases import Attention, verify
-from targets import ARCHITECTURE, ATTENTION, CPU, CUDNN, HALVES, Target, each, on
+from targets import ATTENTION, CPU, CUDNN_FIRST, HALVES, Target, each, on
 
 import unspool
 
-DEFAULT = each(None, *HALVES)
 FUSED = each("cudnn", *HALVES)
-
-
-def require_fused(since=(9, 0)):
-    if since > CUDNN or ARCHITECTURE < 80:
-        pytest.skip(f"this needs fused attention of cuDNN {since[0]}.{since[1]}, on sm_80 or later")
-    if (9, 10, 0) <= CUDNN < (9, 10, 2):
-        pytest.skip("attention is faulty in this cuDNN, and is refused")
 
 
 @on(ATTENTION)
@@ -24,47 +16,47 @@ def test_random_problem(target, seed):
     verify(Attention.random(seed), target)
 
 
-@on(DEFAULT)
+@on(CUDNN_FIRST)
 @pytest.mark.parametrize("seed", range(100, 124))
 def test_random_problem_on_cudnn_wherever_it_accepts(target, seed):
-    """Untuned, cuDNN comes first. Its dropout has a mask of its own, and a test of its own."""
+    """Its dropout has a mask of its own, and a test of its own."""
     case = Attention.random(seed, sizes=(8, 32, 64, 72, 128, 256))
     case.options.pop("dropout", None)
-    verify(case, target, tune=False)
+    verify(case, target)
 
 
-def fused_case(name, since=(9, 0), **fields):
-    return pytest.param(Attention(**{"size": 64, "value_size": 64} | fields), since, id=name)
+def fused_case(name, **fields):
+    return pytest.param(Attention(**{"size": 64, "value_size": 64} | fields), id=name)
 
 
 @on(FUSED)
 @pytest.mark.parametrize(
-    ("case", "since"),
+    "case",
     [
-        fused_case("plain", (8, 9), queries=128, keys=256),
-        fused_case("causal", (8, 9), queries=128, keys=128, options={"causal": True}),
+        fused_case("plain", queries=128, keys=256),
+        fused_case("causal", queries=128, keys=128, options={"causal": True}),
         fused_case("odd", options={"causal": True, "scale": 0.2}),
         fused_case("more-queries", queries=150, options={"causal": True}),
         fused_case("grouped", heads=6, heads_inside=True),
         fused_case("lengths", options={"q_lengths": [70, 9], "kv_lengths": [33, 90]}),
         fused_case("decoding", queries=1, options={"kv_lengths": [33, 90]}),
-        fused_case("causal-window", (9, 2), options={"causal": True, "window": (17, None)}),
-        fused_case("window", (9, 11), options={"window": (17, 5)}),
-        fused_case("boolean", (9, 14), mask="boolean", mask_shape=(2, 1, 70, 90)),
-        fused_case("additive", (9, 14), keys=96, mask="additive", mask_shape=(1, 2, 70, 96)),
+        fused_case("causal-window", options={"causal": True, "window": (17, None)}),
+        fused_case("window", options={"window": (17, 5)}),
+        fused_case("boolean", mask="boolean", mask_shape=(2, 1, 70, 90)),
+        fused_case("aligned-mask", keys=96, mask="boolean", mask_shape=(1, 2, 70, 96)),
     ],
 )
-def test_cudnn_takes_each_feature(target, case, since):
-    require_fused(since)
-    verify(case, target)
+def test_cudnn_takes_each_feature(target, case):
+    with target.unless_the_table_refuses():
+        verify(case, target)
 
 
-@on(ATTENTION + DEFAULT)
+@on(ATTENTION + CUDNN_FIRST)
 @pytest.mark.parametrize(
     ("queries", "keys", "size"), [(1, 64, 64), (64, 1, 64), (1, 1, 64), (40, 40, 72), (40, 40, 20)]
 )
 def test_awkward_shape(target, queries, keys, size):
-    verify(Attention(queries=queries, keys=keys, size=size, value_size=size), target, tune=False)
+    verify(Attention(queries=queries, keys=keys, size=size, value_size=size), target)
 
 
 @on([*each("cuda", "float32", *HALVES), Target("cuda", tf32=True)])
@@ -74,19 +66,19 @@ def test_three_tiles_each_way(target, size):
     verify(Attention(1, 1, 1, 130, 130, size, size, options={"dropout": 0.25}), target)
 
 
-@on(DEFAULT)
+@on(each(None, *HALVES))
 def test_tuned(target):
-    verify(Attention(queries=256, keys=256, options={"causal": True}), target)
+    verify(Attention(queries=256, keys=256, options={"causal": True}), target, tune=True)
 
 
-@on([Target(None, "float16")])
+@on([CUDNN_FIRST[0]])
 def test_non_causal_window_over_many_keys(target):
     for window in [(100, None), (100, 50)]:
         case = Attention(1, 1, 1, 1200, 1200, 64, 64, options={"window": window})
-        verify(case, target, tune=False)
+        verify(case, target)
 
 
-@on([CPU[0], Target("cuda", "float16"), *DEFAULT])
+@on([CPU[0], Target("cuda", "float16"), *CUDNN_FIRST])
 @pytest.mark.parametrize("layout", ["row-major", "broadcast", "broadcast-rows"])
 def test_gradient_laid_out_unlike_the_output(target, layout):
     case = Attention(heads_inside=True, queries=128, keys=128)
@@ -96,12 +88,12 @@ def test_gradient_laid_out_unlike_the_output(target, layout):
         part = data["dout"][:1, :1, :1, : 1 if layout == "broadcast" else None]
         data["dout"] = np.broadcast_to(part, data["dout"].shape)
         arrays["dout"] = np.broadcast_to(target.put(part), data["dout"].shape)
-    found = case.train(target, arrays, tune=False)
+    found = case.train(target, arrays)
     assert found["out"].swapaxes(1, 2).flags.c_contiguous
     target.check(case.download(target, found), case.expect(data))
 
 
-@on([CPU[0], *each("cuda", "float32", "float16"), Target(None, "float16")])
+@on([CPU[0], *each("cuda", "float32", "float16"), CUDNN_FIRST[0]])
 @pytest.mark.parametrize("layout", ["fused-projection", "misaligned", "column-major"])
 def test_strided_inputs(target, layout):
     case = Attention(queries=64, keys=64)
@@ -114,11 +106,11 @@ def test_strided_inputs(target, layout):
         views = target.put(np.pad(stacked, [(0, 0)] * 4 + [(1, 0)]))[..., 1:]
     else:
         views = target.put(stacked.T).T
-    found = case.train(target, arrays | dict(zip("qkv", views, strict=True)), tune=False)
+    found = case.train(target, arrays | dict(zip("qkv", views, strict=True)))
     target.check(case.download(target, found), case.expect(data))
 
 
-@on(ATTENTION + DEFAULT)
+@on(ATTENTION + CUDNN_FIRST)
 @pytest.mark.parametrize("kind", ["boolean", "additive"])
 def test_fully_masked_row_gives_zeros(target, kind):
     case = Attention(keys=320, mask=kind, mask_shape=(70, 320))
@@ -126,7 +118,7 @@ def test_fully_masked_row_gives_zeros(target, kind):
     hidden = False if kind == "boolean" else -np.inf
     data["mask"][[0, 41]] = hidden
     data["mask"][5, :300] = hidden  # Whole tiles pass before this row sees a key.
-    found = verify(case, target, data, tune=False)
+    found = verify(case, target, data)
     assert not found["out"][:, :, [0, 41]].any()
     assert not found["q"][:, :, [0, 41]].any()
 
@@ -139,6 +131,21 @@ def test_row_masked_by_the_lowest_float_is_uniform_in_both_passes(target):
     verify(case, target, data)
 
 
+@on(ATTENTION + CUDNN_FIRST)
+@pytest.mark.parametrize("spoiled", ["q", "k", "v", "dout"])
+def test_the_padding_stays_zero_beside_a_nan(target, spoiled):
+    case = Attention(options={"q_lengths": [70, 9], "kv_lengths": [33, 90]})
+    data = case.draw(target)
+    data[spoiled][:, :, 3] = np.nan
+    found = case.download(target, case.train(target, case.upload(target, data)))
+    for padding in (
+        found["out"][1, :, 9:],
+        found["q"][1, :, 9:],
+        *(found[n][0, :, 33:] for n in "kv"),
+    ):
+        assert not padding.any()
+
+
 @on([CPU[0], Target("cuda")])
 @pytest.mark.parametrize("empty", ["batch", "queries", "keys"])
 def test_empty_input(target, empty):
@@ -148,8 +155,6 @@ def test_empty_input(target, empty):
 @on([CPU[1], Target("cuda", "float16"), *FUSED])
 def test_dropout_is_one_mask_in_both_passes(target):
     """With the identity for values, the output shows the mask, whichever engine drew it."""
-    if target.engine == "cudnn":
-        require_fused((9, 14) if CUDNN >= (9, 11) else (8, 9))
     case = Attention(queries=128, keys=128, value_size=128, size=128, options={"dropout": 0.3})
     data = case.draw(target)
     identity = data | {"v": np.broadcast_to(np.eye(128), data["v"].shape), "q": 0 * data["q"]}
@@ -160,7 +165,8 @@ def test_dropout_is_one_mask_in_both_passes(target):
         )
         return target.get(revealed["out"]) != 0
 
-    kept = mask(case.seed)
+    with target.unless_the_table_refuses():
+        kept = mask(case.seed)
     assert kept.mean() == pytest.approx(0.7, abs=0.01)
     assert (mask(case.seed + 1) != kept).mean() == pytest.approx(2 * 0.3 * 0.7, abs=0.01)
     found = case.download(target, case.train(target, case.upload(target, data)))

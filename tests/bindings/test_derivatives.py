@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cases import Attention, Rnn
-from targets import CPU, Target, on
+from targets import CPU, CUDNN_FIRST, STEPWISE, Target, on
 
 STEP = 1e-6
 INCOMING = {"y": "dy", "h": "dh", "c": "dc", "out": "dout"}
@@ -26,9 +26,9 @@ def check_differences(gradients, forward, data, tolerance):
         assert abs((up - down) / (2 * STEP) - (gradients[name] * direction).sum()) < bound, name
 
 
-def check_engine(case, target, **options):
+def check_engine(case, target):
     data = case.draw(target)
-    gradients = case.download(target, case.train(target, case.upload(target, data), **options))
+    gradients = case.download(target, case.train(target, case.upload(target, data)))
     target.check_engine()
 
     def own_forward(inputs):
@@ -40,7 +40,7 @@ def check_engine(case, target, **options):
         check_differences(gradients, case.expect, data, 1e-4 if target.dtype == "float32" else 1e-2)
 
 
-@on([CPU[0], Target("cudnn:standard", "float64")])
+@on([CPU[0], Target("cudnn:standard", "float64"), STEPWISE[0]])
 @pytest.mark.parametrize("seed", range(12))
 def test_recurrent(target, seed):
     case = Rnn.random(seed)
@@ -48,12 +48,12 @@ def test_recurrent(target, seed):
     check_engine(case, target)
 
 
-@on([CPU[0], Target("cuda")])
+@on([CPU[0], Target("cuda"), Target("cuda", "float64")])
 @pytest.mark.parametrize("seed", range(12))
 def test_attention(target, seed):
     check_engine(Attention.random(seed, sizes=(7, 32)), target)
 
 
-@on([Target(None, "float16")])
+@on(CUDNN_FIRST[:1])
 def test_fused_attention(target):
-    check_engine(Attention(queries=128, keys=128, options={"causal": True}), target, tune=False)
+    check_engine(Attention(queries=128, keys=128, options={"causal": True}), target)

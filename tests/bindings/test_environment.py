@@ -15,14 +15,15 @@ from cases import *
 from targets import Target
 target = Target(sys.argv[1] or None)
 for case in (Rnn(), Attention()):
-    case.train(target, case.upload(target, case.draw(target)), engine=None)
+    engine = "cudnn" if target.on_gpu and sys.argv[2:] and isinstance(case, Rnn) else None
+    case.train(target, case.upload(target, case.draw(target)), engine=engine)
     print(unspool.last_engine())
 """
 
 
-def run(target, **variables):
+def run(target, rnn_on_cudnn=False, **variables):
     return subprocess.run(
-        [sys.executable, "-c", SCRIPT, target.engine or ""],
+        [sys.executable, "-c", SCRIPT, target.engine or "", *["cudnn"] * rnn_on_cudnn],
         cwd=Path(__file__).parent,
         env=os.environ | {name: str(value) for name, value in variables.items()},
         capture_output=True,
@@ -33,7 +34,7 @@ def run(target, **variables):
 
 @on([CPU[1], Target(None)])
 def test_a_trace_has_each_call_once_and_no_tuning_trial(target, tmp_path):
-    child = run(target, UNSPOOL_TRACE_DIR=tmp_path / "new folder")
+    child = run(target, rnn_on_cudnn=True, UNSPOOL_TRACE_DIR=tmp_path / "new folder")
     assert child.returncode == 0, child.stderr
     (file,) = (tmp_path / "new folder").iterdir()
     events = json.loads(file.read_text())["traceEvents"]

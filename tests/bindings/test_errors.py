@@ -100,6 +100,7 @@ def test_lstm(arguments, kind, message):
         ({"k": Q[..., :4]}, ValueError, "q has head size 8, but k 4"),
         ({"v": Q[:, :, :3]}, ValueError, "v has shape [2, 4, 3, 8]"),
         ({"v": None}, ValueError, "v is missing"),
+        ({"v": np.ma.array(Q, mask=True)}, ValueError, "v cannot be used: it has masked values"),
         ({"k": Q[:, :3], "v": Q[:, :3]}, ValueError, "4 heads, which is not a multiple of k's 3"),
         ({"v": Q.astype("f8")}, ValueError, "v is float64, but q is float32"),
         ({"mask": zeros(5, 4)}, ValueError, "does not broadcast to [2, 4, 5, 5]"),
@@ -168,8 +169,6 @@ def test_data_on_the_gpu_never_runs_on_the_cpu(target):
         unspool.attention(q, q, q, engine="cpu")
     with pytest.raises(ValueError, match="k is on cpu, but q on cuda:0"):
         unspool.attention(q, Q, q)
-    with pytest.raises(unspool.UnsupportedError, match=r"cuda: .* no float64"):
-        unspool.attention(*[q.astype("f8")] * 3)
 
 
 @on([Target("cudnn", "float16")])

@@ -1,5 +1,6 @@
 """Streams, threads, precision, repeatability and memory."""
 
+import ctypes
 import multiprocessing
 import subprocess
 import sys
@@ -11,7 +12,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import Attention, Rnn, verify
-from targets import ARCHITECTURE, CPU, CUDNN, OWN_RECURRENT, Target, each, error, on
+from targets import (
+    ARCHITECTURE,
+    CPU,
+    CUDNN,
+    CUDNN_FIRST,
+    OWN_RECURRENT,
+    STEPWISE,
+    Target,
+    each,
+    error,
+    on,
+)
 
 import unspool
 
@@ -22,12 +34,14 @@ GPU_CASES = pytest.mark.parametrize(
     ("target", "case"),
     [
         pytest.param(Target(None, "float16"), RNN, id="rnn"),
+        pytest.param(Target("cudnn", "float16"), RNN, id="cudnn-rnn"),
+        pytest.param(STEPWISE[1], RAGGED, id="stepwise-rnn"),
         pytest.param(Target("cudnn:standard"), RAGGED, id="ragged-rnn"),
         pytest.param(OWN_RECURRENT[0], RAGGED, id="own-ragged-rnn"),
         pytest.param(OWN_RECURRENT[0], Rnn("lstm", 6, 4, 8, 256), id="own-cluster-rnn"),
         pytest.param(OWN_RECURRENT[0], Rnn("gru", 6, 4, 8, 640), id="own-grid-rnn"),
-        pytest.param(Target(None, "float16"), ATTENTION, id="attention"),
-        pytest.param(Target(None, "float16"), Attention(), id="odd-attention"),
+        pytest.param(CUDNN_FIRST[0], ATTENTION, id="attention"),
+        pytest.param(CUDNN_FIRST[0], Attention(), id="odd-attention"),
         pytest.param(Target("cuda"), ATTENTION, id="own-attention"),
     ],
     indirect=["target"],
@@ -148,26 +162,49 @@ def test_no_algorithm_rounds_to_tf32_unasked(target):
 
 @on([CPU[1], *each(None, "float16", "float32")])
 @pytest.mark.parametrize("case", [RNN, Attention(queries=300, keys=700)], ids=["rnn", "attention"])
-def test_deterministic_mode_gives_the_same_bits(target, case, monkeypatch):
-    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:2")
+def test_deterministic_mode_gives_the_same_bits(target, case):
     arrays = case.upload(target, case.draw(target))
     first, *others = (
         case.download(target, case.train(target, arrays, deterministic=True)) for _ in range(10)
     )
-    assert unspool.last_engine() in ("cpu", "cuda", "cudnn:standard")
+    assert unspool.last_engine() in ("cpu", "cuda", "cuda:stepwise")
     for other in others:
         np.testing.assert_equal(other, first)
 
 
-@on([Target("cudnn", "float16")])
-def test_tuning_finds_a_persistent_algorithm_and_can_be_switched_off(target):
-    """One long stream, which cuDNN's standard algorithm runs many times slower than the others."""
-    case = Rnn("gru", 512, 1, 128, 128, packed=True)
-    arrays = case.upload(target, case.draw(target))
-    case.forward(target, arrays)
-    assert unspool.last_engine().startswith("cudnn:persist")
-    case.forward(target, arrays, tune=False)
-    assert unspool.last_engine() == "cudnn:standard"
+@on([Target("cuda")])
+def test_a_thread_without_a_context_is_left_without_one(target):
+    """Going back to "GPU 0" would make a context there, after a call on GPU 1."""
+    driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+
+    def call():
+        unspool._core.wait(0)
+        unspool.info()
+        return driver.cuCtxGetCurrent(ctypes.byref(context))
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(call).result() == 0
+    assert context.value is None
+
+
+@on([Target(None)])
+@pytest.mark.parametrize("name", ["lengths", "resets"])
+def test_pinned_masks_are_refused_in_a_graph_and_only_there(target, name):
+    import cupy
+    import cupyx
+
+    case = Rnn()
+    pinned = cupyx.zeros_pinned(*{"lengths": (3, int), "resets": ((5, 3), bool)}[name])
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        arrays = case.upload(target, case.draw(target))
+        case.forward(target, arrays, **{name: pinned})
+        stream.begin_capture()
+        try:
+            with pytest.raises(unspool.UnsupportedError, match=f"{name} is in pinned memory"):
+                case.forward(target, arrays, **{name: pinned})
+            case.forward(target, arrays, **{name: pinned.copy()})
+        finally:
+            stream.end_capture()
 
 
 @on([Target("cudnn:standard")])
@@ -183,7 +220,7 @@ def test_a_tape_outlives_its_plan_in_the_cache(target):
     target.check(case.download(target, found), case.expect(data))
 
 
-@on([CPU[1], Target(None, "float16")])
+@on([CPU[1], CUDNN_FIRST[0]])
 def test_several_threads_at_once(target):
     def work(index):
         case = [RNN, RAGGED, ATTENTION, Rnn("gru", hidden=24)][index % 4]
@@ -192,7 +229,7 @@ def test_several_threads_at_once(target):
         import cupy
 
         with cupy.cuda.Stream(non_blocking=True):
-            return verify(case, target)
+            return verify(case, target, tune=index % 3 == 0 or None)
 
     with ThreadPoolExecutor(8) as pool:
         assert len(list(pool.map(work, range(24)))) == 24

@@ -12,8 +12,6 @@ from pathlib import Path
 import pytest
 from targets import CUDNN, INFO
 
-import unspool
-
 pytestmark = [
     pytest.mark.skipif(not INFO.cudnn.built, reason="this build has no cuDNN"),
     pytest.mark.skipif(bool(INFO.cudnn.stand_in), reason="cuDNN is a stand-in"),
@@ -96,12 +94,6 @@ def test_the_lanes_cudnn_is_mapped_and_no_other(record_property):
     assert mapped == {(HOME / FRONT).resolve().parent}
     record_property("cudnn_loaded", INFO.cudnn.loaded)
     record_property("cudnn_library", INFO.cudnn.library)
-
-
-def test_descriptors_and_errors_work_without_a_gpu():
-    assert unspool._core.measure_batch(7, 3, 5) == 7 * 3 * 5 * 4
-    with pytest.raises(unspool.Error, match=f"of cuDNN {INFO.cudnn.loaded} returned .*BAD_PARAM"):
-        unspool._core.measure_batch(7, 3, -5)
 
 
 def test_an_older_minor_first_on_the_path_is_refused():

@@ -155,13 +155,13 @@ def test_a_nan_with_all_bits_set_stays_in_its_sequence(target, hidden):
     ],
     ids=["large", "projected", "plain"],
 )
-def test_what_it_refuses_goes_to_cudnn(target, case, reason):
+def test_what_the_sweeps_refuse_is_served(target, case, reason):
     default = replace(target, engine=None).require()
     arrays = case.upload(default, case.draw(default))
     with pytest.raises(unspool.UnsupportedError, match=reason):
         case.forward(target, arrays)
-    case.forward(default, arrays, tune=False)
-    assert unspool.last_engine().startswith("cudnn")
+    case.forward(default, arrays)
+    assert unspool.last_engine() == "cuda:stepwise"
 
 
 @on([HALF])

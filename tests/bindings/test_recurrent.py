@@ -5,8 +5,9 @@ import pickle
 
 import numpy as np
 import pytest
+from audit import rnn_algorithms
 from cases import Rnn, verify, weights_in
-from targets import CPU, CUDNN, HALVES, OWN_RECURRENT, RECURRENT, Target, each, on
+from targets import CPU, HALVES, OWN_RECURRENT, RECURRENT, STEPWISE, Target, each, on
 
 import unspool
 
@@ -19,11 +20,12 @@ def test_random_problem(target, seed):
 
 @on(each(None, "float32", *HALVES))
 @pytest.mark.parametrize("seed", range(6))
-def test_random_problem_tuned(target, seed):
-    verify(Rnn.random(seed), target)
+@pytest.mark.parametrize("tune", [None, True])
+def test_random_problem_with_no_engine_named(target, seed, tune):
+    verify(Rnn.random(seed), target, tune=tune)
 
 
-@on([*CPU, *each(None, "float32", "float16"), OWN_RECURRENT[0]])
+@on([*CPU, *each(None, "float32", "float16"), OWN_RECURRENT[0], *STEPWISE[1:3]])
 @pytest.mark.parametrize(
     "case",
     [
@@ -35,7 +37,7 @@ def test_random_problem_tuned(target, seed):
     ids=["wide", "projected", "long", "large-batch"],
 )
 def test_problem_large_enough_for_threads_chunks_and_probes(target, case):
-    verify(case, target)
+    verify(case, target, tune=True)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +51,7 @@ def test_problem_large_enough_for_threads_chunks_and_probes(target, case):
     indirect=True,
 )
 def test_persistent_algorithm_is_right_wherever_cudnn_accepts_it(target):
-    if target.engine.endswith("small_h") and CUDNN < (8, 1):
+    if target.engine.partition(":")[2] not in rnn_algorithms():
         pytest.skip("cuDNN has this algorithm from 8.1 on")
     refusals = []
     cases = [
@@ -83,13 +85,29 @@ def test_lengths_in_any_order_and_zero(target, cell, lengths):
             np.testing.assert_array_equal(found["h0"][:, b], data["dh"][:, b])
 
 
+@on(RECURRENT)
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+@pytest.mark.parametrize("weight", ["weight_ih_l0", "weight_hh_l0", "bias_hh_l1_reverse"])
+def test_the_padding_stays_zero_beside_a_nan_in_the_weights(target, cell, weight):
+    case = Rnn(cell, layers=2, bidirectional=True, lengths=[2, 0, 5])
+    data = case.draw(target)
+    data[weight].flat[0] = np.nan
+    found = case.download(target, case.train(target, case.upload(target, data)))
+    assert np.isnan(found["x"]).any()
+    for name in ("y", "x"):
+        assert not found[name][2:, 0].any()
+        assert not found[name][:, 1].any()
+    np.testing.assert_array_equal(found["h"][:, 1], data["h0"][:, 1])
+    np.testing.assert_array_equal(found["h0"][:, 1], data["dh"][:, 1])
+
+
 @on([CPU[0], Target("cudnn"), OWN_RECURRENT[0]])
 @pytest.mark.parametrize(("steps", "batch"), [(0, 3), (4, 0)])
 def test_empty_input(target, steps, batch):
     verify(Rnn(steps=steps, batch=batch), target)
 
 
-@on([CPU[0], *each("cudnn:standard", "float32", "float16"), *OWN_RECURRENT])
+@on([CPU[0], *each("cudnn:standard", "float32", "float16"), *OWN_RECURRENT, *STEPWISE])
 def test_every_input_may_be_strided(target):
     case = Rnn(layers=2, bidirectional=True, projection=0 if target.engine == "cuda" else 3)
     data = case.draw(target)
@@ -100,7 +118,7 @@ def test_every_input_may_be_strided(target):
     target.check(case.download(target, case.train(target, arrays)), case.expect(data))
 
 
-@on([CPU[0], *each("cudnn:standard", "float32", "float16"), *OWN_RECURRENT])
+@on([CPU[0], *each("cudnn:standard", "float32", "float16"), *OWN_RECURRENT, *STEPWISE])
 def test_inputs_may_start_anywhere_in_a_buffer(target):
     case = Rnn(hidden=16, input=16, batch=8)
     data = case.draw(target)
@@ -119,7 +137,7 @@ def test_reversed_broadcast_and_read_only_input(target):
     target.check(case.train(target, data), case.expect(data))
 
 
-@on([CPU[0], Target("cudnn:standard"), OWN_RECURRENT[0]])
+@on([CPU[0], Target("cudnn:standard"), OWN_RECURRENT[0], STEPWISE[0]])
 @pytest.mark.parametrize("given", ["dy", "dh", "dc"])
 def test_gradients_left_out_are_zero(target, given):
     case = Rnn(layers=2, lengths=[5, 0, 2])
@@ -130,7 +148,7 @@ def test_gradients_left_out_are_zero(target, given):
     target.check(case.download(target, found), expected)
 
 
-@on([CPU[0], Target("cudnn:standard"), OWN_RECURRENT[0]])
+@on([CPU[0], Target("cudnn:standard"), OWN_RECURRENT[0], STEPWISE[0]])
 def test_dropout_follows_its_seed(target):
     case = Rnn(layers=3, dropout=0.5)
     arrays = case.upload(target, case.draw(target))
@@ -144,7 +162,7 @@ def test_dropout_follows_its_seed(target):
     verify(Rnn(layers=2, dropout=1.0), target)
 
 
-@on([CPU[0], Target("cudnn:standard"), OWN_RECURRENT[0]])
+@on([CPU[0], Target("cudnn:standard"), OWN_RECURRENT[0], STEPWISE[0]])
 def test_packed_weights_are_a_copy_that_can_be_updated_in_place(target):
     case = Rnn("gru", layers=2)
     data = case.draw(target)
@@ -159,7 +177,7 @@ def test_packed_weights_are_a_copy_that_can_be_updated_in_place(target):
         target.check({"y": target.get(y)}, {"y": case.expect(data)["y"]})
 
 
-@on(CPU + OWN_RECURRENT[1:])
+@on([*CPU, *OWN_RECURRENT[1:], *STEPWISE[:2]])
 @pytest.mark.parametrize("cell", ["lstm", "gru", "tanh", "relu"])
 def test_gates_saturate_and_pass_nan_on(target, cell):
     case = Rnn(cell, steps=2, input=1)  # One feature, so that no huge terms cancel.

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cases import Rnn, verify, weights_in
-from targets import CPU, OWN_RECURRENT, RECURRENT, Target, each, on
+from targets import CPU, OWN_RECURRENT, RECURRENT, STEPWISE, Target, each, on
 
 import unspool
 
-ENGINES = [CPU[0], Target("cudnn:standard", "float64"), OWN_RECURRENT[0]]
+ENGINES = [CPU[0], Target("cudnn:standard", "float64"), OWN_RECURRENT[0], STEPWISE[0]]
 
 
 def with_resets(case, share):
@@ -26,7 +26,7 @@ def test_random_problem(target, seed):
 @on([*CPU, *each(None, "float32", "float16"), OWN_RECURRENT[0]])
 @pytest.mark.parametrize("share", [0, 0.02, 1])
 def test_rollout_long_enough_for_threads_and_probes(target, share):
-    verify(with_resets(Rnn("lstm", 130, 8, 24, 64), share), target)
+    verify(with_resets(Rnn("lstm", 130, 8, 24, 64), share), target, tune=True)
 
 
 @on(ENGINES)

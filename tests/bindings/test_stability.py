@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 from cases import Attention, Rnn, verify
-from targets import CPU, Target, on
+from targets import CPU, CUDNN_FIRST, Target, on
 
 pytestmark = pytest.mark.flake
 
@@ -19,7 +19,7 @@ def test_bidirectional_lstm(target, ragged):
     verify(Rnn("lstm", 8, 8, 32, 64, 2, True, lengths=lengths, seed=SEED), target, tune=False)
 
 
-@on([CPU[1], Target(None, "float16")])
+@on([CPU[1], CUDNN_FIRST[0]])
 def test_causal_attention(target):
     case = Attention(queries=128, keys=128, options={"causal": True}, seed=SEED)
-    verify(case, target, tune=False)
+    verify(case, target)

@@ -39,13 +39,20 @@ void gpus() {
 void recurrent() {
   RnnProblem p;
   p.steps = p.batch = p.input = p.hidden = p.layers = 8;
+  const auto takes = [&](Release release, bool cublas_pinned = false) {
+    return !rnn_refusal(release, p, RnnAlgorithm::standard, cublas_pinned);
+  };
   p.deterministic = true;
-  EXPECT(rnn_refusal({8, 0, 5}, p, false) && !rnn_refusal({8, 0, 5}, p, true));
-  EXPECT(!rnn_refusal({8, 9, 7}, p, false));
+  EXPECT(!takes({8, 0, 5}) && takes({8, 0, 5}, true) && takes({8, 9, 7}));
+  p.steps = 65536;
+  EXPECT(takes({7, 6, 5}, true) && !takes({9, 19, 0}));
+  p.resets = {{0, 1}};
+  p.batch = 1;
+  EXPECT(takes({9, 19, 0}));
   p.dtype = DType::bfloat16;
-  EXPECT(rnn_refusal({7, 6, 5}, p, true) && !rnn_refusal({9, 0, 0}, p, true));
-  p.steps = 1 << 23;
-  EXPECT(rnn_refusal({9, 0, 0}, p, true));
+  EXPECT(!takes({8, 9, 7}) && !takes({9, 12, 0}) && takes({9, 13, 0}));
+  p.hidden = 1 << 13;
+  EXPECT(!takes({9, 13, 0}));
   EXPECT(leaks_work_from_stream({7, 6, 4}, 2) && !leaks_work_from_stream({7, 6, 5}, 2));
   EXPECT(reads_lengths_on_gpu({8, 9, 0}) && !reads_lengths_on_gpu({8, 9, 1}));
 }
@@ -67,6 +74,23 @@ void attention() {
   p = plain();
   p.size = 256;
   EXPECT(!takes({8, 9, 7}, p) && takes({9, 19, 0}, p));
+
+  p.training = true;
+  p.value_size = 128;
+  EXPECT(takes({9, 10, 2}, p) && !takes({9, 11, 0}, p));
+  p.size = 192;
+  EXPECT(takes({9, 19, 0}, p));
+
+  p = plain();
+  EXPECT(!takes({9, 18, 0}, p, 120) && takes({9, 18, 1}, p, 120) && takes({9, 18, 0}, p, 100));
+  p.mask_shape = {1, 1, 2048, 2048};
+  EXPECT(takes({9, 19, 0}, p));
+  p.additive_mask = p.training = true;
+  EXPECT(!takes({9, 19, 0}, p));
+  p.training = false;
+  EXPECT(takes({9, 19, 0}, p));
+  p.dtype = DType::bfloat16;
+  EXPECT(!takes({9, 19, 0}, p));
 
   p = plain();
   p.keys = p.right = 2000;

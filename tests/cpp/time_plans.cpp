@@ -36,7 +36,7 @@ class Bench {
     for (void** array : {&args_.states, &args_.extras, &args_.y}) *array = draw(steps * cells, 1);
     args_.dy = draw(steps * cells, 1);
     args_.bias_sums = workspace_.take<float>(4 * cells);
-    for (SweepDirection& d : args_.each) {
+    for (LayerDirection& d : args_.each) {
       const float bound = 1 / std::sqrt(static_cast<float>(p.hidden));
       d.weight_hh = draw(p.gates() * p.hidden * p.hidden, bound);
       d.h_out = draw(p.batch * p.hidden, 1);

@@ -42,10 +42,6 @@ cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, cudnnDa
   return PASS_ON(cudnnSetTensorNdDescriptor, tensor, type, rank, shape, strides);
 }
 
-cudnnStatus_t cudnnGetTensorSizeInBytes(cudnnTensorDescriptor_t tensor, size_t* bytes) {
-  return PASS_ON(cudnnGetTensorSizeInBytes, tensor, bytes);
-}
-
 cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type,
                                          cudnnTensorFormat_t format, int rank, const int shape[]) {
   return PASS_ON(cudnnSetFilterNdDescriptor, filter, type, format, rank, shape);

@@ -28,15 +28,9 @@ def device(request):
 
 @pytest.fixture(params=[None, "cuda"])
 def engine(request, device, monkeypatch):
-    """For the tests that our own kernels can take: the tuner's choice, and then those kernels."""
+    """For the tests that our own kernels can take: the default, and then those kernels."""
     if request.param is not None:
         if device == "cpu":
             pytest.skip("the cuda engine takes no data on the CPU")
         monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     return request.param
-
-
-@pytest.fixture
-def exact(device):
-    """The widest dtype in which attention runs on the device."""
-    return torch.float64 if device == "cpu" else torch.float32

@@ -53,8 +53,10 @@ def measure(device, tf32, steps):
         gc.collect()
         return heap_bytes(), sys.getallocatedblocks(), torch.cuda.memory_allocated() * on_gpu
 
-    # Lengths within a factor of two share a tuning result, so the powers leave nothing to tune.
     powers = [2**exponent for exponent in range(13 if on_gpu else 12)]
+    # Lengths within a factor of two share a tuning result, so the powers leave nothing to tune.
+    for x in (torch.randn(length, 2, 2, device=device) for length in powers):
+        unspool.lstm(x, model.state_dict(), tape=unspool.Tape(), tf32=tf32, tune=True)
     others = [length for length in range(1, powers[-1]) if length not in powers]
     random.Random(0).shuffle(others)
     # On a GPU, as many other lengths first fill the bounded caches, ours and NVIDIA's. The short

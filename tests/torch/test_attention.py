@@ -33,18 +33,20 @@ LEADING = [
 
 @pytest.mark.parametrize("masking", ["none", "causal", "boolean", "additive"])
 @pytest.mark.parametrize("leading", LEADING, ids=str)
-def test_outputs_and_gradients_are_those_of_pytorch(device, exact, leading, masking):
+def test_outputs_and_gradients_are_those_of_pytorch(device, leading, masking):
     rng = random.Random(f"{leading} {masking}")
     queries, keys, size, value_size = (rng.randint(1, 40) for _ in range(4))
     tails = (queries, size), (keys, size), (keys, value_size)
-    inputs = [torch.randn(*a, *b, dtype=exact) for a, b in zip(leading, tails, strict=False)]
+    inputs = [
+        torch.randn(*a, *b, dtype=torch.float64) for a, b in zip(leading, tails, strict=False)
+    ]
     options = {"scale": rng.choice([None, 0.2]), "enable_gqa": leading[3]}
     options["is_causal"] = masking == "causal"
     shape = [*(rng.choice([1, n]) for n in leading[0][rng.randint(0, 1) :]), queries, keys]
     allowed = torch.rand(shape) < 0.7
     allowed[..., 0, :] = False
     if masking == "additive":
-        inputs.append(torch.randn(shape, dtype=exact).masked_fill(~allowed, -math.inf))
+        inputs.append(torch.randn(shape, dtype=torch.float64).masked_fill(~allowed, -math.inf))
 
     def through(function):
         def call(q, *rest):
@@ -69,9 +71,9 @@ def test_16_bits_with_a_float32_mask_and_heads_inside(device, dtype):
     assert_same(found, expected_of(lambda *t: F.scaled_dot_product_attention(*t, mask), inputs))
 
 
-def test_a_mask_and_causality_both_apply(device, exact):
-    inputs = [torch.randn(2, 2, n, 8, dtype=exact) for n in (5, 7, 7)]
-    inputs.append(torch.randn(2, 5, 7, dtype=exact))
+def test_a_mask_and_causality_both_apply(device):
+    inputs = [torch.randn(2, 2, n, 8, dtype=torch.float64) for n in (5, 7, 7)]
+    inputs.append(torch.randn(2, 5, 7, dtype=torch.float64))
     future = torch.full((5, 7), -math.inf).triu(1)
     assert_same(
         trained(lambda *t: attend(*t, is_causal=True), inputs, device),
@@ -80,20 +82,20 @@ def test_a_mask_and_causality_both_apply(device, exact):
 
 
 @pytest.mark.parametrize("lazy", [bias.causal_lower_right, bias.causal_upper_left])
-def test_lazy_causal_masks(device, exact, lazy):
-    inputs = [torch.randn(2, 2, n, 8, dtype=exact) for n in (3, 7, 7)]
+def test_lazy_causal_masks(device, lazy):
+    inputs = [torch.randn(2, 2, n, 8, dtype=torch.float64) for n in (3, 7, 7)]
     assert_same(
         trained(lambda *t: attend(*t, lazy(3, 7)), inputs, device),
         expected_of(lambda *t: F.scaled_dot_product_attention(*t, lazy(3, 7)), inputs),
     )
 
 
-def test_dropout_follows_the_seed_and_its_gradients_follow_its_mask(device, exact):
+def test_dropout_follows_the_seed_and_its_gradients_follow_its_mask(device):
     def dropped(seed, *qkv):
         torch.manual_seed(seed)
         return attend(*qkv, dropout_p=0.25)
 
-    inputs = [torch.randn(1, 2, 48, 48, dtype=exact) for _ in range(3)]
+    inputs = [torch.randn(1, 2, 48, 48, dtype=torch.float64) for _ in range(3)]
     q, k, _ = (t.to(device) for t in inputs)
     identity = torch.eye(48).to(q).expand_as(q)
     kept = dropped(5, q, k, identity).cpu() != 0

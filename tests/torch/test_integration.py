@@ -202,3 +202,31 @@ def test_dropout_in_a_cuda_graph_is_fresh_or_refused(gpu):
     first = y.clone()
     graph.replay()
     assert not torch.equal(y, first)
+
+
+@pytest.mark.parametrize("name", ["lengths", "resets"])
+def test_a_cuda_graph_refuses_masks_that_it_could_not_follow(gpu, name):
+    lstm, x = unspool.torch.LSTM(8, 16, device=gpu), torch.randn(5, 3, 8, device=gpu)
+    values = {"lengths": torch.tensor([5, 2, 1]), "resets": torch.eye(5, 3, dtype=torch.bool)}[name]
+    pinned = values.pin_memory()
+    with torch.no_grad():
+        lstm(x, **{name: pinned})
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            with pytest.raises(unspool.UnsupportedError, match=f"{name} is in pinned memory"):
+                lstm(x, **{name: pinned})
+            with pytest.warns(UserWarning, match="every replay"):
+                lstm(x, resets=torch.eye(5, 3, dtype=torch.bool))
+
+
+@pytest.mark.parametrize("too_large", ["output", "tape", "attention"])
+def test_running_out_of_gpu_memory_is_both_kinds_of_error(gpu, too_large):
+    """The inputs are broadcast, and what is too large is never touched."""
+    one = torch.ones((), device=gpu)
+    layers, batch = (1, 2**22) if too_large == "output" else (500, 2**10)
+    run, inputs = unspool.torch.RNN(1, 64, layers, device=gpu), [one.expand(2**11, batch, 1)]
+    if too_large == "attention":
+        run, inputs = attend, [one.expand(2**14, 2**14, 64, 64)] * 3
+    with pytest.raises(torch.OutOfMemoryError, match=r"CUDA out of memory\.") as raised:
+        run(*inputs)
+    assert isinstance(raised.value, MemoryError)
+    assert len(raised.value.args) == 1

@@ -16,7 +16,7 @@ STEPS = 2000
     ("device", "tf32"), [("cpu", False), ("cuda", False), ("cuda", True)], indirect=["device"]
 )
 def test_a_new_length_each_step_leaks_nothing_and_seldom_tunes(device, tf32, monkeypatch):
-    """With TF32 tuning can pick our own kernels, and without it only cuDNN's."""
+    """With TF32 our own kernels run, and without it cuDNN's come to be picked."""
     # cuBLASLt remembers its choice for 8,192 shapes, in 3 MB, which would still be filling.
     monkeypatch.setenv("CUBLASLT_HEURISTICS_CACHE_CAPACITY", "64")
     script = Path(__file__).with_name("new_lengths.py")

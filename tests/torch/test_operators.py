@@ -61,8 +61,8 @@ def test_opcheck_of_rnn(device, kind):
 
 
 @pytest.mark.parametrize("full", [False, True])
-def test_opcheck_of_attention(device, exact, full):
-    q, k, v = (torch.randn(2, 5, 4, 8, dtype=exact, device=device) for _ in range(3))
+def test_opcheck_of_attention(device, full):
+    q, k, v = (torch.randn(2, 5, 4, 8, dtype=torch.float64, device=device) for _ in range(3))
     qkv = [(t.transpose(1, 2) if full else t).requires_grad_() for t in (q, k, v)]
     rest = (torch.rand(5, 5, device=device) < 0.8, torch.tensor(7), 0.2, True, 0.3)
     inputs = (*qkv, *(rest if full else (None, None, 0.0, False, None)))

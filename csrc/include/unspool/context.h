@@ -33,14 +33,17 @@ struct Context {
   Stream stream;
   /// Serves scratch memory and tapes. If empty, the heap or CUDA's stream-ordered pool does.
   Allocator allocator;
-  /// "cpu", "cuda", "cudnn", or one algorithm such as "cudnn:standard". Empty takes the fastest.
+  /// "cpu", "cuda", "cudnn", or one algorithm such as "cudnn:standard". Empty leaves it to a rule.
   std::string engine;
   /// Lets float32 products on the GPU round their operands to TF32.
   bool tf32 = false;
   /// The same bits on every run. Implies no tuning, since timings vary.
   bool deterministic = false;
-  /// Times the candidates the first time a problem is seen, which waits for the stream.
+  /// Times the candidates, which waits for the stream, once a problem has come back often enough
+  /// to repay that. The algorithms of an engine that is named are timed at first sight.
   bool tune = true;
+  /// With `tune`, times them at first sight in any case.
+  bool tune_at_once = false;
 };
 
 struct Dropout {

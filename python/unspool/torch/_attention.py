@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from unspool.torch import _switches
-from unspool.torch._attention_op import attention
+from unspool.torch._attention_op import run
 
 _OP = "scaled_dot_product_attention"
 
@@ -36,7 +36,7 @@ def scaled_dot_product_attention(
     leading = None
     if not _is_plain(q, k, v, enable_gqa):
         leading, q, k, v, mask = _broadcast(q, k, v, mask, enable_gqa)
-    out: Tensor = attention(False, q, k, v, mask, seed, dropout_p, is_causal, scale)[0]
+    out = run(q, k, v, mask, seed, float(dropout_p), bool(is_causal), scale)
     if leading is not None:
         out = out.reshape(*leading, *out.shape[2:])
     return out if out.dtype == dtype else out.to(dtype)

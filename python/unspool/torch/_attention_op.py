@@ -11,12 +11,14 @@ from torch import Tensor
 
 from unspool._native import core
 from unspool.torch import _switches
+from unspool.torch._memory import reporting_memory
 from unspool.torch._operator import (
     FRAMEWORK,
     Node,
     below_autograd,
     capsule,
     define,
+    is_plain,
     take_tape,
     token_for,
 )
@@ -82,14 +84,18 @@ class _Inputs(NamedTuple):
 
 
 def _laid_out_like(t: Tensor, size: int) -> Tensor:
-    batch, heads, length, _ = t.shape
+    batch, heads, length, own_size = t.shape
+    # This is the cheapest way, and generating a token is bound by the host.
+    if size == own_size and t.is_contiguous():
+        return torch.empty_like(t, memory_format=torch.contiguous_format)
     if heads > 1 and length > 1 and 0 < t.stride(1) < t.stride(2):
         strides = (length * heads * size, size, heads * size, 1)
         return t.new_empty_strided((batch, heads, length, size), strides)
     return t.new_empty((batch, heads, length, size))
 
 
-def _forward(record: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
+@reporting_memory
+def _compute(record: bool, *arguments: Any) -> tuple[Tensor, core.Tape | None]:
     given = _Inputs(*arguments)
     out = given.output()
     tape = given.call().forward(
@@ -99,9 +105,25 @@ def _forward(record: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
         _switches.options("", out, "matmul"),
         record,
     )
+    return out, tape
+
+
+def _forward(record: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
+    out, tape = _compute(record, *arguments)
     return out, token_for(tape)
 
 
+def run(*arguments: Any) -> Tensor:
+    """The output of `unspool::attention`, on the fields of `_Inputs`."""
+    tensors = arguments[:4]
+    if is_plain(tensors) and not (
+        torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+    ):
+        return _compute(False, *arguments)[0]
+    return attention(False, *arguments)[0]  # type: ignore[no-any-return]
+
+
+@reporting_memory
 def _backward(token: Tensor, out: Tensor, dout: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     while (tape := take_tape(token)) is None:
         out, token = _forward(True, *arguments)

@@ -19,7 +19,7 @@ State = list[Tensor | None]
 
 class Recurrent(torch.nn.RNNBase):
     engine: str | None = None
-    """The engine, as for `unspool.lstm`. None takes the fastest."""
+    """The engine, as for `unspool.lstm`. None leaves the choice to unspool."""
 
     def forward(
         self,

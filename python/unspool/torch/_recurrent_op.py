@@ -4,6 +4,7 @@
 the CPU. An output that does not apply, or was not wanted, is empty.
 """
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +12,10 @@ import torch
 from torch import Tensor
 
 from unspool._arguments import lengths_of
+from unspool._frameworks import refuse_pinned
 from unspool._native import core
 from unspool.torch import _switches
+from unspool.torch._memory import reporting_memory
 from unspool.torch._operator import (
     FRAMEWORK,
     Node,
@@ -82,6 +85,13 @@ class _Inputs(NamedTuple):
         """An operator cannot return None."""
         return tuple([self.x.new_empty(0) if t is None else t for t in results])
 
+    def check_capture(self, stream: int) -> None:
+        name = self.mode.lower()
+        refuse_pinned(name, stream, lengths=self.lengths, resets=self.resets)
+        if self.resets is not None and core.is_capturing(stream):
+            message = f"{name}: every replay of this CUDA graph will have the present resets"
+            warnings.warn(message, stacklevel=1)
+
     def call(self) -> core.RnnCall:
         own, members = list(map(FRAMEWORK.to_dlpack, self.weights)), self.members
         slots: list[object] = []
@@ -103,22 +113,26 @@ class _Inputs(NamedTuple):
         )
 
 
+@reporting_memory
 def _forward(record: bool, *arguments: Any) -> tuple[Tensor, ...]:
     given = _Inputs(*arguments)
     outputs, x = given.outputs(), given.x
     y, h, c = map(capsule, outputs)
+    if stream := FRAMEWORK.stream(x):
+        given.check_capture(stream)
     tape = given.call().forward(
         y,
         h,
         c,
         FRAMEWORK.allocator(x),
-        FRAMEWORK.stream(x),
+        stream,
         _switches.options(given.engine, x, "rnn"),
         record,
     )
     return *given.filled(outputs), token_for(tape)
 
 
+@reporting_memory
 def _gradients(
     token: Tensor,
     y: Tensor,

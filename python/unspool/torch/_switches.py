@@ -5,13 +5,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from unspool._arguments import Options
+
 _HALVES = (torch.float16, torch.bfloat16)
 _CASTABLE = (*_HALVES, torch.float32)
 
 
-def options(
-    engine: str, like: Tensor, kind: Literal["rnn", "matmul"]
-) -> tuple[str, bool, bool, bool]:
+def options(engine: str, like: Tensor, kind: Literal["rnn", "matmul"]) -> Options:
     """Read when an operator runs, so that compiled code follows a later change too."""
     tf32 = (
         like.dtype is torch.float32 and torch._C._get_fp32_precision_getter("cuda", kind) == "tf32"
@@ -19,7 +19,7 @@ def options(
     deterministic = torch.are_deterministic_algorithms_enabled() or (
         kind == "rnn" and torch.backends.cudnn.deterministic
     )
-    return engine, tf32, deterministic, True
+    return engine, tf32, deterministic, None
 
 
 def cast(operands: list[Any]) -> tuple[list[Any], torch.dtype]:
