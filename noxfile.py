@@ -21,7 +21,7 @@ sys.path.insert(0, str(ROOT / "ci"))
 from cudnn_matrix.sessions import Sessions  # noqa: E402
 from cudnn_matrix.system.files import source_files  # noqa: E402
 
-TORCH = "torch==2.13.0"
+TORCH, TRANSFORMERS = "torch==2.13.0", "transformers==5.27.1"
 
 # A developer image has a build folder of its own, and may not write elsewhere in the checkout.
 nox.options.envdir = "build/nox"
@@ -76,7 +76,7 @@ def docs(session: nox.Session) -> None:
 @nox.session(default=False)
 def torch(session: nox.Session) -> None:
     """Test unspool.torch: nox -s torch -- [--cudnn SPEC] [PYTEST ARGUMENT...]"""
-    models = "onnx==1.24.0", "silero-vad==6.3", "transformers==5.27.1"
+    models = "onnx==1.24.0", "silero-vad==6.3", TRANSFORMERS
     tools = "markdown-it-py", "mypy", "pytest", "pytest-xdist"
     install(session, *requirements("."), TORCH, *models, *tools)
     with sessions.build(session, "cpu", on_gpu="pip") as build:
@@ -95,7 +95,7 @@ def packages(session: nox.Session) -> None:
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Time the operators beside PyTorch's: nox -s bench -- [--cudnn SPEC] [ARGUMENT...]"""
-    install(session, *requirements("."), TORCH)
+    install(session, *requirements("."), TORCH, TRANSFORMERS)
     with sessions.build(session, "cpu", on_gpu="pip") as build:
         build.run("python", "tests/benchmarks/run.py", *build.arguments)
 

@@ -64,7 +64,7 @@ class Recurrent:
         _, peer = self.training_with_resets()
         return self.on_engine(self.ours.engine, True, resets=self.resets), peer
 
-    def on_engine(self, engine, training, **ragged):
+    def on_engine(self, engine, training, **options):
         """The functions on packed weights, which give what `on_torch` gives."""
         cell, x, state = self.workload.cell, self.x.detach(), self.state
         forward, backward = getattr(unspool, cell), getattr(unspool, f"{cell}_backward")
@@ -73,7 +73,7 @@ class Recurrent:
 
         def call():
             tape = unspool.Tape() if training else None
-            y, _ = forward(x, weights, state, tape=tape, tf32=True, engine=engine, **ragged)
+            y, _ = forward(x, weights, state, tape=tape, tf32=True, engine=engine, **options)
             if not training:
                 return [y]
             gradients = backward(tape, self.dy)

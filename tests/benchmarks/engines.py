@@ -25,13 +25,23 @@ class Timing(NamedTuple):
     torch: float
     speedup: float
     engine: str
+    # The time of the rule's choice over that of the best engine, if it was asked for.
+    regret: float
 
     def cells(self):
         times = " / ".join(f"{t * 1e3:.3f}" for t in (self.torch, self.cudnn, self.ours))
-        return times, f"{self.speedup:.2f}x" + ("" if self.engine == "cuda" else " (cuDNN)")
+        return times, f"{self.speedup:.2f}x" + (
+            "" if self.engine == "cuda" else f" ({self.engine})"
+        )
 
 
-def timings(workload, dtype, options, lengths=None):
+def regret(both, training, cudnn):
+    own = [both.on_engine(name, training) for name in ("cuda", "cuda:stepwise")]
+    chosen, *rivals = sample([both.on_engine(None, training, tune=False), *own, cudnn], "cuda", 3)
+    return statistics.median(chosen) / min(map(statistics.median, rivals))
+
+
+def timings(workload, dtype, options, lengths=None, rule=False):
     """Of inference and of training."""
     both, found = contenders.Recurrent(workload, "cuda", dtype, None), []
     for training in (False, True):
@@ -45,7 +55,8 @@ def timings(workload, dtype, options, lengths=None):
                 check(workload.name, side(), expected)
             engine = unspool.last_engine()
             samples = sample((ours, cudnn, judge), "cuda", options.rounds)
-        found.append(Timing(*map(statistics.median, samples), speedup(*samples[:2]), engine))
+            loss = regret(both, training, cudnn) if rule else 1
+        found.append(Timing(*map(statistics.median, samples), speedup(*samples[:2]), engine, loss))
     return found
 
 
@@ -81,6 +92,11 @@ def random_suite(options):
     table("Beside cuDNN, random shapes, float16", "Steps, batch, input, hidden, layers", *COLUMNS)
     results = []
     for w in map(workloads.random_recurrent, range(RANDOM_SHAPES)):
-        results.append(timings(w, torch.float16, options))
+        results.append(timings(w, torch.float16, options, rule=True))
         row(w.name, *(c for t in results[-1] for c in t.cells()))
     mean_row(results)
+    regrets = [t.regret for found in results for t in found]
+    print(
+        f"\nThe rule's choice takes {statistics.geometric_mean(regrets):.3f} times as long as the "
+        f"best engine in the geometric mean, and at most {max(regrets):.2f} times."
+    )

@@ -9,7 +9,7 @@ import torch
 
 import unspool
 
-SAMPLE_SECONDS = 0.025
+SAMPLE_SECONDS, SETTLING_SECONDS = 0.025, 5
 # Two results, each rounded on its own way. float32 allows for TF32.
 TOLERANCE = {torch.float32: 5e-3, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
@@ -63,6 +63,17 @@ def sample(sides, device, rounds):
         for i in sorted(range(len(sides)), reverse=turn % 2 == 0):
             samples[i].append(seconds_a_call(sides[i], calls[i], device))
     return samples
+
+
+def settle(call):
+    """Repeats a call on the GPU until it changes engine. Says how often, and how long each took."""
+    times, first = [seconds_a_call(call, 1, "cuda")], unspool.last_engine()
+    while sum(times) < SETTLING_SECONDS:
+        seconds = seconds_a_call(call, 1, "cuda")
+        if unspool.last_engine() != first:
+            return f"{len(times)} of {statistics.median(times) * 1e3:.2f}"
+        times.append(seconds)
+    return ""
 
 
 def speedup(ours, peer):

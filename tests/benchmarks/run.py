@@ -6,14 +6,15 @@ import warnings
 
 import contenders
 import engines
+import first_calls
 import torch
 import workloads
-from measure import race
+from measure import race, settle
 from tables import row, table
 
 import unspool
 
-SUITES = ("attention", "float16", "float32", "bfloat16", "engines", "random", "cpu")
+SUITES = ("first-calls", "attention", "float16", "float32", "bfloat16", "engines", "random", "cpu")
 
 
 def timing(result):
@@ -65,18 +66,20 @@ def recurrent_suite(device, dtype, options):
 
 def attention_suite(options):
     passes = {"inference": False} | ({} if options.inference else {"training": True})
-    columns = (c for name in passes for c in (f"{name}, ms: torch / ours", "speed-up", "MB"))
+    extras = ("speed-up", "MB", "before: calls of ms")
+    columns = (c for name in passes for c in (f"{name}, ms: torch / ours", *extras))
     table("Attention, bfloat16, beside PyTorch's cuDNN back end", "workload", *columns, "engine")
     for workload in workloads.ATTENTION:
         cells, engines = [], {}
         for training in passes.values():
             if training and workload.queries == 1:
-                cells += ["decoding", "", ""]
+                cells += ["decoding", "", "", ""]
                 continue
             with torch.set_grad_enabled(training), contenders.on_cudnn_attention():
                 sides = contenders.attention(workload, torch.bfloat16, training, options.engine)
+                first = settle(sides[0])
                 result = race(workload.name, *sides, "cuda", options.rounds)
-            cells += [*timing(result), memory(result)]
+            cells += [*timing(result), memory(result), first]
             engines[result.engine] = None
         row(workload.name, *cells, ", ".join(engines))
 
@@ -110,7 +113,9 @@ def main():
     if no_gpu:
         print(f"\nThe GPU suites are left out: {no_gpu}.")
     for suite in suites:
-        if suite == "attention":
+        if suite == "first-calls":
+            first_calls.suite()
+        elif suite == "attention":
             attention_suite(options)
         elif suite == "engines":
             engines.workloads_suite(options)

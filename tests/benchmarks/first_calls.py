@@ -1,0 +1,144 @@
+"""What the defaults cost before anything is warm. Each side runs in a new process.
+
+usage: first_calls.py epoch SIDE SHORTEST LONGEST | shapes SIDE | generation
+"""
+
+import json
+import random
+import statistics
+import subprocess
+import sys
+import time
+
+import torch
+from tables import row, table
+
+import unspool.torch
+
+PROCESSES = 3
+BATCHES, TOKENS = 40, 4000
+LENGTHS = [(15, 120), (20, 200)]
+UNITS = (64, 200, 512, 1024, 2048)
+# The module's arguments, then steps, batch, dtype and whether TF32 is allowed.
+NEW_SHAPES = {
+    "The process's first call": [(("GRU", 256, 256), 100, 32, "float32", True)],
+    "GRU of 256 units and 100 steps, at 12 batch sizes": [
+        (("GRU", 256, 256), 100, batch, "float32", True)
+        for batch in (1, 2, 3, 5, 9, 17, 24, 40, 64, 100, 128, 256)
+    ],
+    "LSTMs of 64 to 2,048 units": [
+        (("LSTM", hidden, hidden), 50, 32, "float32", True) for hidden in UNITS
+    ],
+    "The first call in exact float32": [(("GRU", 256, 256), 100, 32, "float32", False)],
+    "That GRU at 5 more batch sizes": [
+        (("GRU", 256, 256), 100, batch, "float32", False) for batch in (1, 5, 24, 100, 256)
+    ],
+    "The first call in float16": [(("GRU", 256, 256), 100, 32, "float16", True)],
+    "Those LSTMs in float16": [
+        (("LSTM", hidden, hidden), 50, 32, "float16", True) for hidden in UNITS
+    ],
+}
+
+
+def seconds(call, *arguments):
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    call(*arguments)
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def module(side, kind, *sizes, **options):
+    return getattr(unspool.torch if side == "ours" else torch.nn, kind)(*sizes, **options).cuda()
+
+
+def epoch(side, shortest, longest):
+    """Batches are filled to a number of tokens, so most have a size of their own."""
+    rng = random.Random(0)
+    lengths = [rng.randint(int(shortest), int(longest)) for _ in range(BATCHES)]
+    batches = [torch.randn(steps, TOKENS // steps, 256, device="cuda") for steps in lengths]
+    model = module(side, "LSTM", 256, 256, 2, bidirectional=True)
+    optimiser = torch.optim.SGD(model.parameters(), 0.01)
+
+    def train():
+        for x in batches:
+            optimiser.zero_grad()
+            model(x)[0].square().mean().backward()
+            optimiser.step()
+
+    return [seconds(train) for _ in range(2)]
+
+
+@torch.no_grad()
+def shapes(side):
+    """For each shape, what its first call takes beyond its later ones."""
+
+    def extra(arguments, steps, batch, dtype, tf32):
+        torch.backends.cudnn.allow_tf32 = tf32
+        model = module(side, *arguments, dtype=getattr(torch, dtype))
+        x = torch.randn(steps, batch, arguments[1], device="cuda", dtype=getattr(torch, dtype))
+        first, *later = (seconds(model, x) for _ in range(4))
+        return first - statistics.median(later)
+
+    return {name: [extra(*each) for each in group] for name, group in NEW_SHAPES.items()}
+
+
+def generation():
+    """Both sides take turns in one process, since the host's speed decides and it drifts."""
+    import transformers
+
+    unspool.torch.register_with_transformers()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    sizes = {"hidden_size": 512, "intermediate_size": 1408, "num_hidden_layers": 8}
+    heads = {"num_attention_heads": 8, "num_key_value_heads": 4}
+    models = {
+        side: transformers.AutoModelForCausalLM.from_config(
+            transformers.LlamaConfig(**sizes, **heads), attn_implementation=name
+        ).to("cuda", torch.bfloat16)
+        for side, name in (("torch", "sdpa"), ("ours", "unspool"))
+    }
+
+    def generate(model, prompt):
+        model.generate(
+            prompt, do_sample=False, min_new_tokens=16, max_new_tokens=16, pad_token_id=0
+        )
+
+    found = {side: [] for side in models}
+    for turn, length in enumerate(range(20, 660, 20)):
+        prompt = torch.randint(3, 32000, (1, length), device="cuda")
+        for side in sorted(models, reverse=turn % 2 == 0):
+            found[side].append(seconds(generate, models[side], prompt))
+    return found
+
+
+def in_new_processes(count, *arguments):
+    command = [sys.executable, __file__, *map(str, arguments)]
+    return [json.loads(subprocess.check_output(command)) for _ in range(count)]
+
+
+def suite():
+    def times(theirs, ours):
+        return f"{theirs * 1e3:.0f} / {ours * 1e3:.0f}", f"{theirs / ours:.2f}x"
+
+    table("With the defaults, in a new process", "Work", "ms: PyTorch / ours", "Speed-up")
+    for span in LENGTHS:
+        runs = [in_new_processes(PROCESSES, "epoch", side, *span) for side in ("torch", "ours")]
+        for index, name in enumerate(("First", "Second")):
+            medians = (statistics.median(run[index] for run in side) for side in runs)
+            row(f"{name} epoch of a BiLSTM, {span[0]} to {span[1]} steps", *times(*medians))
+    (found,) = in_new_processes(1, "generation")
+    medians = (statistics.median(found[side]) for side in ("torch", "ours"))
+    row("Generating 16 tokens at new lengths", *times(*medians))
+
+    table("What a first call adds, in ms: PyTorch / ours", "New shapes", "Median", "Most")
+    runs = [in_new_processes(1, "shapes", side)[0] for side in ("torch", "ours")]
+    for name in runs[0]:
+        extras = [run[name] for run in runs]
+        cells = (" / ".join(f"{f(e) * 1e3:.1f}" for e in extras) for f in (statistics.median, max))
+        row(name, *cells)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    work = {"epoch": epoch, "shapes": shapes, "generation": generation}[sys.argv[1]]
+    print(json.dumps(work(*sys.argv[2:])))
