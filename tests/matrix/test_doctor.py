@@ -1,4 +1,4 @@
-"""`doctor` on stand-ins. test_real_loading.py holds it to the real libraries."""
+"""`doctor` on stand-ins of installs. test_real_loading.py holds it to the real libraries."""
 
 import json
 import os
@@ -8,34 +8,11 @@ from pathlib import Path
 
 import fakes
 import pytest
-
-from cudnn_matrix.doctor.installs import part_name, parts_of
-
-
-def install(root, version, mismatched=None):
-    parts = {
-        f"lib/{part_name(part, 9)}": fakes.shared_library(
-            f"int cudnn{part.title()}VersionCheck() {{ return {int(part == mismatched)}; }}",
-            part_name(part, 9),
-        )
-        for part in parts_of(9)
-    }
-    graph = f"""
-        int cudnnGraphVersionCheck() {{ return 0; }}
-        long cudnnGetCudartVersion() {{ return 12090; }}
-        int cudnnGetProperty(int part, int* value) {{
-          *value = (const int[]){{{version.replace(".", ",")}}}[part];
-          return 0;
-        }}"""
-    parts["lib/libcudnn_graph.so.9"] = fakes.shared_library(graph, "libcudnn_graph.so.9")
-    # The linker's options follow the name: NVIDIA's front libraries have this RUNPATH.
-    front = "libcudnn.so.9,-rpath,$ORIGIN,--enable-new-dtags"
-    parts["lib/libcudnn.so.9"] = fakes.shared_library(graph, front)
-    return fakes.write(root, fakes.cudnn(version) | parts) / "lib"
+from environments import cudnn, put_first
 
 
-def put_first(monkeypatch, folder):
-    monkeypatch.setenv("LD_LIBRARY_PATH", f"{folder}:{os.environ['LD_LIBRARY_PATH']}")
+def install(root, version, **options):
+    return fakes.write(root, cudnn(version, **options)) / "lib"
 
 
 @pytest.fixture
@@ -108,6 +85,7 @@ ABORTS = "__attribute__((constructor)) void f() { __builtin_abort(); }"
         ("include/cudnn_version.h", lambda: fakes.macros("9.28.0"), "are of 9.28.0"),
         ("lib/libcudnn.so.9", lambda: "not a library", "opening libcudnn.so.9 fails"),
         ("lib/libcudnn_ops.so.9", lambda: fakes.library("9.0.0")[:2000], "libcudnn_ops.so.9 fails"),
+        ("lib/libcudnn.so.9", lambda: fakes.no_driver()["libcuda.so.1"], "some other library"),
         ("lib/libcudnn_ops.so.9", lambda: fakes.shared_library(ABORTS, "a"), "Aborted"),
         ("lib/libcudnn.so.9", lambda: fakes.library("9.29.0", "libgone.so.1"), "libgone.so.1"),
     ],

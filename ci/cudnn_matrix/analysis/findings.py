@@ -28,6 +28,9 @@ RULES = {
     "shadowed": "Another cuDNN wins over the one that a program was built on.",
     "mixed-libraries": "One process would hold parts of two releases of cuDNN.",
     "cannot-load": "A program does not get a working cuDNN.",
+    "out-of-reach": "A suitable cuDNN is installed where a package does not look.",
+    "wrong-release": "A package needs another release of cuDNN than the one that it gets.",
+    "overwritten": "Two packages own the same libraries, and one overwrote the other's.",
     "unsuited-gpu": "The GPU or its driver cannot run this cuDNN.",
     "known-fault": "This release of cuDNN has a known fault.",
 }

@@ -25,7 +25,7 @@ from cudnn_matrix.commands.parsing import Command
 )
 @options.findings_format
 def doctor(python: str | None, binary: Sequence[str], format: str) -> None:
-    """Find each cuDNN in reach, which one wins, and its faults."""
+    """Say which cuDNN each package gets, and how to mend what fails."""
     from cudnn_matrix.commands import checks
     from cudnn_matrix.doctor.run import diagnose
     from cudnn_matrix.report import diagnosis
