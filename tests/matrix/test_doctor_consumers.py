@@ -211,6 +211,25 @@ def test_an_unknown_package_may_open_the_wheel_itself(env, files, requires):
     assert env.is_quiet()
 
 
+def test_the_code_that_opens_the_wheel_may_come_in_another_package(env):
+    env.add(wheel("mine-cu12", "1", {"mine/user.so": linking("libcudnn.so.9")}))
+    env.add(cudnn_wheel("9.1.0"))
+    env.error("out-of-reach", "mine-cu12 1")
+    env.add(wheel("mine", "1", {"mine/__init__.py": "import nvidia.cudnn"}))
+    assert env.is_quiet()
+
+
+def test_a_name_with_no_version_needs_a_link(env):
+    library = "paddle/libs/libphi.so"
+    version = "cuda_version     = '11.8'\ncudnn_version    = '8.6.0'\n"
+    files = {library: opening('"libcudnn.so"'), "paddle/version/__init__.py": version}
+    env.add(wheel("paddlepaddle-gpu", "2.6.2", files), cudnn_wheel("8.9.7", cuda=11))
+    assert env.minor_for(library) is None
+    env.paste(env.error("cannot-load", "paddlepaddle-gpu 2.6.2", "no libcudnn.so for"))
+    assert env.is_quiet()
+    assert env.minor_for(library) == "9"
+
+
 def test_a_name_that_is_opened_at_run_time(env):
     env.add(wheel("mine", "1", {"mine/user.so": opening('"libcudnn.so.8"', RUNPATH + TO_WHEEL)}))
     prose = fakes.shared_library('const char* a = "see libcudnn.so.7 for more";', "a.so")

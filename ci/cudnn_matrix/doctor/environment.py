@@ -63,8 +63,11 @@ class Package:
         return {self.site / row[0]: Recorded(*row[1:]) for row in self._record(".so")}
 
     def sources(self) -> Iterator[str]:
-        names = (row[0] for row in self._record(".py"))
-        return (text_of(self.site / name) for name in names if name.endswith(".py"))
+        """Its Python code, with that of any package which shares a folder with its libraries."""
+        files = {self.site / row[0] for row in self._record(".py") if row[0].endswith(".py")}
+        tops = {row[0].partition("/")[0] for row in self._record(".so")} - {"", ".."}
+        files.update(file for top in tops for file in (self.site / top).rglob("*.py"))
+        return map(text_of, files)
 
     def _record(self, part: str) -> Iterator[list[str]]:
         lines = (line for line in text_of(self.info / "RECORD").splitlines() if part in line)

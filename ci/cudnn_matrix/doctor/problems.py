@@ -59,6 +59,8 @@ def _not_found(route: Route, router: Router, required: bool) -> Problem:
         asks += f"use without {first_part(consumer.majors[0])}"
     else:
         asks = f"the loader finds no {need.names[0]} for {need.file.name}"
+    if route.absent:
+        asks += f" (nor does it get {', '.join(route.absent)})"
     message = f"needs {consumer.wants}: {asks}"
     installs = list(router.installs.values())
     suited = [each for each in installs if consumer.accepts(each.major, each.version)]
