@@ -93,6 +93,13 @@ def packages(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def projects(session: nox.Session) -> None:
+    """Take other people's projects through lanes, with the tool installed as a user has it."""
+    install(session, "./ci", "pytest")
+    session.run("python", "-m", "pytest", "tests/projects", *session.posargs)
+
+
+@nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Time the operators beside PyTorch's: nox -s bench -- [--cudnn SPEC] [ARGUMENT...]"""
     install(session, *requirements("."), TORCH, TRANSFORMERS)

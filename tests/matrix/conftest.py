@@ -71,6 +71,13 @@ def nvcc(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def stand_in(tmp_path, nvcc):
+    """A cuDNN 9.10.2 in "../an sdk", and a CUDA 12.9 on the machine."""
+    fakes.write(nvcc.parents[1], {"include/nvrtc.h": ""})
+    return fakes.write(tmp_path / "an sdk", fakes.cudnn("9.10.2"))
+
+
+@pytest.fixture
 def sides(tmp_path):
     """The flags for two stand-in cuDNNs, 9.1.0 and 9.2.0."""
     for name, version in (("old sdk", "9.1.0"), ("new sdk", "9.2.0")):

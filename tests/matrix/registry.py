@@ -112,3 +112,8 @@ class Registry(ThreadingHTTPServer):
         self.add_conda("libcublas", "12.9", {"targets/x86_64-linux/lib/libcublas.so.12": ""})
         for name in ("cuda-version", "cuda-cudart-dev", "cuda-nvrtc-dev", "cuda-nvrtc"):
             self.add_conda(name, "12.9", {})
+        for name in ("libcufft", "libcurand", "libcusolver", "libcusparse", "cuda-nvtx"):
+            self.add_conda(name, "12.9", {})
+            self.add_conda(f"{name}-dev", "12.9", {})
+        for name in ("libnvjitlink", "libcublas-dev", "cuda-driver-dev", "cuda-profiler-api"):
+            self.add_conda(name, "12.9", {})

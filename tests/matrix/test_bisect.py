@@ -27,7 +27,7 @@ def test_it_fetches_only_what_it_tries_and_steps_over_the_rest(invoke, registry,
     ends, inner = tried(stored("bisect"))[:2], dict(tried(stored("bisect"))[2:])
     assert ends == [("9.0.0", "good"), ("9.8.0", "bad")]
     assert inner == {"9.4.0": "stepped over", "9.5.0": "good", "9.6.0": "bad", "9.7.0": "bad"}
-    archives = [each for each in registry.requests if each.endswith((".whl", ".tar.bz2"))]
+    archives = [each for each in registry.requests if each.endswith(".whl")]
     fetched = {re.search(r"-(\d+\.\d+\.\d+)", each)[1] for each in archives}
     assert fetched == {"9.0.0", "9.8.0", *inner}
     assert registry.requests.count("/simple/nvidia-cudnn-cu13/") == 1

@@ -5,6 +5,7 @@ import sys
 
 import fakes
 import pytest
+from projects import edit
 
 from cudnn_matrix.project.config import Project
 from cudnn_matrix.sdk.lock import read_lock
@@ -42,6 +43,8 @@ def plain(scratch):
 def adopted(plain, invoke, nvcc, tmp_path):
     fakes.write(tmp_path / "an sdk", fakes.cudnn("9.10.2"))
     invoke("init")
+    # As far as the machine allows.
+    edit(plain / "ci/matrix.toml", 'evidence = "built"', "")
     return plain
 
 
@@ -74,7 +77,7 @@ def test_init_overwrites_nothing(plain, invoke):
     assert "sdk.lock` to pin cudnn-9.1.0.70-cuda12." in said
 
 
-def test_init_needs_a_cmake_project(scratch, invoke):
+def test_init_needs_a_project(scratch, invoke):
     assert "has no CMakeLists.txt" in invoke("init", status=2).stderr
     assert list(scratch.iterdir()) == []
 

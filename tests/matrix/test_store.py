@@ -35,7 +35,7 @@ def leftovers():
 
 def test_a_full_store_needs_no_network(locked, registry, invoke):
     assert "nine: cuDNN 9.0.0 in" in invoke("sdk.fetch").stdout
-    assert set(Store().entries()) == {ENTRY, "toolchain-cuda12", "ccache"}
+    assert set(Store().entries()) == {ENTRY, "toolchain-cuda12", "libraries-cuda12", "ccache"}
     registry.requests.clear()
     invoke("sdk.fetch", "--cudnn", "nine", "--cudnn", "9.0", "--cudnn", "9.0.0")
     assert registry.requests == []
@@ -134,7 +134,7 @@ def test_list_and_prune(locked, registry, invoke):
         ["9.10.2.21", "12", "pypi"],
     ]
     invoke("sdk.prune")
-    assert set(Store().entries()) == {ENTRY, "toolchain-cuda12", "ccache"}
+    assert set(Store().entries()) == {ENTRY, "toolchain-cuda12", "libraries-cuda12", "ccache"}
     invoke("sdk.prune", "--all")
     assert Store().entries() == {}
 

@@ -33,13 +33,18 @@ def bisect(
     output: Path | None,
     words: list[str],
 ) -> None:
-    """Find the first release on which a command is bad."""
+    """Find the first release on which a command is bad.
+
+    The command may be a build: it gets what `run` gives. With --build it may be left out, to find
+    the first release on which the project does not build.
+    """
     from cudnn_matrix.commands import experiments
     from cudnn_matrix.release import bisection
     from cudnn_matrix.release.flakes import Trials, seeds_from
     from cudnn_matrix.release.results import Results
 
-    results = Results(task="bisect", command=experiments.required(words))
+    only_build = running.build and not (words or runs or slower)
+    results = Results(task="bisect", command=words if only_build else experiments.required(words))
     if runs and slower:
         raise click.UsageError("bad is either a failure rate (--runs) or a slowdown (--slower)")
     if (any(astuple(timing)) and not slower) or ((seed is not None or jobs > 1) and not runs):
@@ -51,6 +56,10 @@ def bisect(
             criterion = bisection.FailsOften(trials, harness.executor)
         elif slower:
             criterion = bisection.IsSlower(experiments.plan(words, timing), results)
+        elif only_build:
+            criterion, harness.only_build = bisection.Builds(), True
+        elif not running.preload:
+            harness.may_build = words
         folder = experiments.output_folder("bisect", output)
         bisection.bisect(harness, good, bad, criterion, results)
     experiments.conclude(results, folder)

@@ -11,11 +11,13 @@ from cudnn_matrix.commands.bisect import bisect
 from cudnn_matrix.commands.compare import compare
 from cudnn_matrix.commands.container import container
 from cudnn_matrix.commands.doctor import doctor
+from cudnn_matrix.commands.env import env
 from cudnn_matrix.commands.flake import flake
 from cudnn_matrix.commands.hygiene import hygiene
 from cudnn_matrix.commands.init import init
 from cudnn_matrix.commands.release_test import release_test
 from cudnn_matrix.commands.report import report
+from cudnn_matrix.commands.run import run
 from cudnn_matrix.commands.scan import scan
 from cudnn_matrix.commands.sdk_conan import sdk_conan
 from cudnn_matrix.commands.sdk_fetch import sdk_fetch
@@ -64,11 +66,13 @@ class _Program(click.Group):
         compare,
         container,
         doctor,
+        env,
         flake,
         hygiene,
         init,
         release_test,
         report,
+        run,
         scan,
         sdk_conan,
         sdk_fetch,

@@ -16,6 +16,7 @@ from cudnn_matrix.analysis.findings import Finding, as_text, errors, shown, tall
 from cudnn_matrix.analysis.includes import Tree, read_text
 from cudnn_matrix.hygiene import dependencies, forbidden, standalone
 from cudnn_matrix.hygiene.approvals import unapproved
+from cudnn_matrix.hygiene.baseline import BASELINE, beyond_baseline
 from cudnn_matrix.hygiene.casts import const_casts
 from cudnn_matrix.hygiene.flags import USUAL_PLACES, Flags, public_flags, read_database
 from cudnn_matrix.hygiene.leaked_macros import leaked_macros
@@ -40,6 +41,7 @@ class Hygiene:
     unresolved_includes: int = 0
     libraries: int = 0
     exports_checked: bool = False
+    in_baseline: int = 0
 
     def summary(self) -> str:
         facts = []
@@ -52,6 +54,8 @@ class Hygiene:
         if self.libraries:
             unchecked = "" if self.exports_checked else " (not their exports: no namespace is set)"
             facts.append(f"{self.libraries} libraries read{unchecked}")
+        if self.in_baseline:
+            facts.append(f"{self.in_baseline} known from {BASELINE}")
         return f"Hygiene: {', '.join(facts)}, {tally(self.findings)}"
 
     def __str__(self) -> str:
@@ -83,7 +87,8 @@ def check_hygiene(
         if past:
             then = _check_tree(past.root, rules, _moved(flags, root, past.root), None)
             findings = list(added(findings, then.findings, past))
-    return replace(result, findings=findings)
+    new = beyond_baseline(root, findings)
+    return replace(result, findings=new, in_baseline=len(findings) - len(new))
 
 
 def check_built(project: Project, built: Path) -> Hygiene:

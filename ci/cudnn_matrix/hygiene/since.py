@@ -58,14 +58,14 @@ def _changes(root: Path, commit: str) -> Iterator[tuple[str, str, str, str]]:
         yield mode, blob, old, next(fields) if status.startswith("R") else old
 
 
-def added(now: Iterable[Finding], then: Iterable[Finding], past: Past) -> Iterator[Finding]:
+def identity(path: str, finding: Finding) -> tuple[str, str, str]:
     """Lines move, so a finding is known by its file, rule and text."""
+    # A compiler's message holds line numbers.
+    text = "" if finding.rule == "self-contained" else finding.code or finding.message
+    return path, finding.rule, text
 
-    def identity(path: str, finding: Finding) -> tuple[str, str, str]:
-        # A compiler's message holds line numbers.
-        text = "" if finding.rule == "self-contained" else finding.code or finding.message
-        return path, finding.rule, text
 
+def added(now: Iterable[Finding], then: Iterable[Finding], past: Past) -> Iterator[Finding]:
     old = Counter(identity(each.path, each) for each in then)
     for finding in now:
         key = identity(past.renamed.get(finding.path, finding.path), finding)

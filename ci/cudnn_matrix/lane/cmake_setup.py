@@ -3,51 +3,44 @@
 import os
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from cudnn_matrix.lane import conan
+from cudnn_matrix.lane.building import Build, arguments_of, ccache_of, defines_of, start
 from cudnn_matrix.lane.environment import Environment
 from cudnn_matrix.lane.model import BuildJob
+from cudnn_matrix.lane.trace import REDIRECT_VARIABLE
 from cudnn_matrix.sdk.cudnn import Cudnn
-from cudnn_matrix.sdk.provider import Sdk, machine_ccache
-from cudnn_matrix.sdk.store import Store
+from cudnn_matrix.sdk.provider import Sdk
 from cudnn_matrix.sdk.toolchain import host_compiler
+from cudnn_matrix.sdk.toolkit import Toolkit
 from cudnn_matrix.system.console import say
-from cudnn_matrix.system.errors import CannotRunError, ProjectError
+from cudnn_matrix.system.errors import CannotRunError
 from cudnn_matrix.system.files import source_files
-from cudnn_matrix.system.process import Command, Env, prepended, tools_folder
+from cudnn_matrix.system.process import prepended, tools_folder
 from cudnn_matrix.system.stamp import Stamp
-from cudnn_matrix.system.watch import supervise
 
 _FIND_MODULE = Path(__file__).parents[1] / "data" / "FindCUDNN.cmake"
 # CMake reads these only when it first configures a folder.
 _CACHED_VARIABLES = ("CC", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "CUDAHOSTCXX", "LDFLAGS")
 
 
-@dataclass(frozen=True)
-class Build:
-    """A build folder that is ready for CMake."""
+def prepare(job: BuildJob, environment: Environment) -> tuple[Build, dict[str, str]]:
+    """Returns the build, and CMake's variables.
 
-    root: Path
-    folder: Path
-    defines: dict[str, str]
-    variables: dict[str, str]
-    log: Path | None
-
-    def run(self, command: Command, extra: Env | None = None) -> None:
-        if supervise(command, {**self.variables, **(extra or {})}, self.root, self.log).status:
-            raise ProjectError("the build failed" + ("" if self.log else "; the cause is above"))
-
-
-def prepare(job: BuildJob, environment: Environment) -> Build:
-    """Runs Conan and starts CMake afresh, if anything that CMake would cache has changed."""
+    It runs Conan and starts CMake afresh, if anything that CMake would cache has changed.
+    """
     project, sdk, lane = job.project, job.sdk, job.folder
-    if not (project.root / "CMakeLists.txt").is_file():
-        raise CannotRunError(f"{project.root} has no CMakeLists.txt")
+    if not (job.source / "CMakeLists.txt").is_file():
+        raise CannotRunError(
+            f"{project.root / project.matrix.build.source} has no CMakeLists.txt: "
+            "name the folder that has one as `source`, or another `system`, in [build]"
+        )
     settings = project.matrix.build
     recipe = conan.recipe_in(project.root)
-    ccache = sdk.ccache if sdk else machine_ccache()
+    ccache = ccache_of(job)
+    languages = ("C", "CXX", "CUDA") if job.toolkit else ("CXX", "CUDA")
     defines = {
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
         **({"CMAKE_TOOLCHAIN_FILE": str(conan.toolchain_file(lane / "conan"))} if recipe else {}),
@@ -58,13 +51,16 @@ def prepare(job: BuildJob, environment: Environment) -> Build:
         ),
         **({"CMAKE_CUDA_ARCHITECTURES": ";".join(job.architectures)} if sdk else {}),
         **(_whereabouts(sdk, lane / "links") if sdk else {}),
-        **{f"CMAKE_{each}_COMPILER_LAUNCHER": str(ccache) for each in ("CXX", "CUDA") if ccache},
-        **settings.defines,
-        **(settings.cuda_defines if sdk else settings.cpu_defines),
+        **(_in_toolkit(job.toolkit) if job.toolkit else {}),
+        **{f"CMAKE_{each}_COMPILER_LAUNCHER": str(ccache) for each in languages if ccache},
+        **defines_of(job),
     }
+    build = start(job, environment, by_ninja=True)
     stamp = Stamp(
         lane / "stamp",
         (defines, settings.conan_home, environment.python, sys.base_prefix, tools_folder()),
+        (job.source, arguments_of(job), settings.requires, settings.variables),
+        build.variables.get(REDIRECT_VARIABLE),
         sdk and (sdk.cudnn, sdk.toolchain),
         host_compiler(),
         [os.environ.get(name) for name in _CACHED_VARIABLES],
@@ -76,21 +72,18 @@ def prepare(job: BuildJob, environment: Environment) -> Build:
             shutil.rmtree(lane / stale, ignore_errors=True)
         if sdk:
             sdk.toolchain.verify()
+        if sdk and not job.toolkit:
             _link(sdk.cudnn, lane / "links")
         if recipe:
             say("running Conan")
-            conan.install(project, recipe, sdk, lane / "conan")
+            conan.install(project, recipe, sdk and _compiling_in(sdk, job.toolkit), lane / "conan")
         stamp.write()
 
-    variables = environment.variables | {
-        "CMAKE_GENERATOR": "Ninja",
-        "CCACHE_BASEDIR": str(project.root),
-        "CCACHE_DIR": os.environ.get("CCACHE_DIR", str(Store().compiler_cache)),
-    }
-    if sdk and " " in str(sdk.toolchain.target_dir):
+    variables = build.variables | {"CMAKE_GENERATOR": "Ninja"}
+    if sdk and not job.toolkit and " " in str(sdk.toolchain.target_dir):
         # CMake cuts at the space the library path that it learns from nvcc.
         variables |= prepended("LIBRARY_PATH", [sdk.toolchain.target_dir / "lib"])
-    return Build(project.root, job.build_folder, defines, variables, job.log)
+    return Build(job, variables), defines
 
 
 def _whereabouts(sdk: Sdk, links: Path) -> dict[str, str]:
@@ -103,6 +96,24 @@ def _whereabouts(sdk: Sdk, links: Path) -> dict[str, str]:
         "CMAKE_LIBRARY_PATH": links,
     }
     return {name: str(place) for name, place in places.items()}
+
+
+def _in_toolkit(toolkit: Toolkit) -> dict[str, str]:
+    """The same, where the lane has a whole CUDA. The last is for find_package(CUDA)."""
+    places = {
+        "CMAKE_CUDA_COMPILER": toolkit.nvcc,
+        "CUDAToolkit_ROOT": toolkit.cuda_home,
+        "CUDNN_ROOT": toolkit.root,
+        "CMAKE_INCLUDE_PATH": toolkit.root / "include",
+        "CMAKE_LIBRARY_PATH": ";".join(map(str, toolkit.link_dirs)),
+        "CUDA_TOOLKIT_ROOT_DIR": toolkit.cuda_home,
+    }
+    return {name: str(place) for name, place in places.items()}
+
+
+def _compiling_in(sdk: Sdk, toolkit: Toolkit | None) -> Sdk:
+    """Conan's toolchain file names nvcc too, and has the last word."""
+    return replace(sdk, toolchain=replace(sdk.toolchain, nvcc=toolkit.nvcc)) if toolkit else sdk
 
 
 def _link(cudnn: Cudnn, links: Path) -> None:

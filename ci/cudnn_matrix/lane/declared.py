@@ -36,7 +36,6 @@ def run_declared(
         _run_commands(project, session, request, lane.environment, lane.build_folder)
         if not session.test:
             return None
-        say("running the tests")
         return run_tests(lane, request.arguments, project.matrix.test.timeout)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cudnn_matrix.project.config import Project
+from cudnn_matrix.sdk.provider import Sdk
 from cudnn_matrix.system.console import exclusive, say
 from cudnn_matrix.system.process import PIP, prepended, run, tools_folder
 from cudnn_matrix.system.stamp import Stamp
@@ -19,9 +20,11 @@ class Environment:
     python: Path
     # What a command needs in its environment to run in this one.
     variables: dict[str, str] = field(default_factory=dict)
+    # What the user should know of it.
+    notes: tuple[str, ...] = ()
 
 
-def _site_packages(prefix: Path) -> Path:
+def site_packages(prefix: Path) -> Path:
     return Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}))
 
 
@@ -81,11 +84,18 @@ class Environments:
         _create(folder)
         _install(environment, *alone)
         # CuPy looks for NVIDIA's wheels under site.PREFIXES, not along sys.path.
-        (_site_packages(folder) / "base.pth").write_text(
+        (site_packages(folder) / "base.pth").write_text(
             f"import site; site.PREFIXES.append({str(prefix)!a}); "
-            f"site.addsitedir({str(_site_packages(prefix))!a})\n"
+            f"site.addsitedir({str(site_packages(prefix))!a})\n"
         )
         return environment
+
+
+def tests_require(project: Project, sdk: Sdk | None) -> list[str]:
+    settings = project.matrix.test
+    cuda = str(sdk.toolchain.version[0]) if sdk else ""
+    on_gpu = settings.gpu_requires if sdk and sdk.gpu else ()
+    return [*settings.requires, *(each.replace("{cuda}", cuda) for each in on_gpu)]
 
 
 def _install(environment: Environment, *arguments: str | Path) -> None:

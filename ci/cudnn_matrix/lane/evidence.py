@@ -14,6 +14,14 @@ from cudnn_matrix.system.errors import CannotRunError
 
 # How a test records evidence where it cannot set a property, as under CTest.
 _PRINTED = re.compile(r"^(cudnn_(?:loaded|library|executed))=(.+?)\s*$", re.M)
+# How CUDA, cuDNN and the frameworks say that there is no GPU.
+_NO_GPU = re.compile(
+    r"no CUDA-capable device|driver version is insufficient|CUDA driver is a stub library"
+    r"|cudaError(NoDevice|InsufficientDriver|StubLibrary)|CUDA_ERROR_(NO_DEVICE|STUB_LIBRARY)"
+    r"|CU(DNN|BLAS)_STATUS_NOT_INITIALIZED|no NVIDIA driver|No CUDA GPUs are available",
+    re.I,
+)
+NEEDS_GPU = "failed for want of a GPU"
 _NOT_RUN = ("notrun", "disabled")
 _SUITES = ("testsuite", "testsuites")
 # A runner that tries a test again records the earlier attempts under the last four.
@@ -34,15 +42,20 @@ class Outcomes:
     passed: int = 0
     failed: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
+    # The name of each failed test, with its last words.
+    failures: list[str] = field(default_factory=list)
     # The values that passing tests recorded for each property.
     properties: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     @classmethod
-    def read(cls, junit: Path) -> "Outcomes":
+    def read(cls, junit: Path, excuse_no_gpu: bool = False) -> "Outcomes":
         outcomes = cls()
         for case in _cases(junit):
-            if _failed(case):
+            if excuse_no_gpu and _failed(case) and _NO_GPU.search(_complaint(case)):
+                outcomes.skipped[NEEDS_GPU] += 1
+            elif _failed(case):
                 outcomes.failed += 1
+                outcomes.failures.append(f"{case.get('name')}: {_last_words(case)}"[:300])
             elif case.get("status") == "disabled":
                 outcomes.skipped["disabled"] += 1
             elif (skip := case.find("skipped")) is not None:
@@ -114,6 +127,21 @@ def _failed(case: ElementTree.Element) -> bool:
         # CTest reports as skipped a test whose program is missing, too.
         return not skip.get("message", "SKIP_").startswith("SKIP_")
     return any(each.tag in _FAILURES for each in case)
+
+
+def _complaint(case: ElementTree.Element) -> str:
+    """Not the text of a failure, in which pytest quotes the test's source."""
+    said = (case.findtext(name, "") for name in ("system-out", "system-err"))
+    return "\n".join([*said, *(each.get("message", "") for each in case)])
+
+
+def _last_words(case: ElementTree.Element) -> str:
+    """pytest's message is the exception. Other runners' tell only the exit status."""
+    message = next((e.get("message", "") for e in case if e.tag in _FAILURES), "").partition("\n")[
+        0
+    ]
+    last = case.findtext("system-out", "").strip().rpartition("\n")[2]
+    return message if "Error" in message or "assert" in message else last or message or "failed"
 
 
 def _skip_reason(case: ElementTree.Element, skip: ElementTree.Element) -> str:

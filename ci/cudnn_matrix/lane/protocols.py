@@ -14,7 +14,10 @@ Result = TypeVar("Result")
 class Builder(Protocol):
     # The word for what it makes, such as "wheel".
     product_kind: str
-    # The Python packages that the build needs, and those that the product needs.
+    # The folder of the lane in which it builds, or None if it builds among the sources.
+    folder_name: str | None
+    writes_in_sources: bool
+    # The Python packages that the build needs, and those that the product or its tests need.
     build_requires: Sequence[str]
     dependencies: Sequence[str]
 
@@ -27,8 +30,11 @@ class Builder(Protocol):
 
 class Runner(Protocol):
     name: str
-    # What `init` writes in [test].
-    initial_settings: str
+    # The name of the file for its JUnit XML.
+    report: str
+
+    def has_tests(self, lane: Lane) -> bool:
+        """False if it can tell beforehand that there is none."""
 
     def command(self, lane: Lane, junit: Path, arguments: Sequence[str], logged: bool) -> list[str]:
         """Runs the tests, and writes `junit`. If `logged`, nobody watches its output."""

@@ -19,6 +19,7 @@ MAX_RUNS = 100_000
 Name = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9_.-]*$")]
 Arguments = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+Folder = Annotated[str, msgspec.Meta(pattern=r"^/[^:]*[^:/]$")]
 Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
 
@@ -32,11 +33,29 @@ class LaneTable(Table, frozen=True):
 
 
 class BuildTable(Table, frozen=True):
+    # Without it, scikit-build-core's wheel if the project has that back end, or else CMake.
+    system: Literal["cmake", "meson", "make", "python", "commands"] | None = None
+    source: str = "."
+    arguments: tuple[str, ...] = ()
+    commands: tuple[Arguments, ...] = ()
+    requires: tuple[str, ...] = ()
+    variables: dict[str, str] = msgspec.field(default_factory=dict)
+    copy: bool = False
+    toolkit: bool = True
+    redirect: tuple[Folder, ...] = ()
     conan_home: Literal["lane", "user"] = "lane"
     header_requires: tuple[str, ...] = ()
     defines: dict[str, str] = msgspec.field(default_factory=dict)
     cuda_defines: dict[str, str] = msgspec.field(default_factory=dict)
     cpu_defines: dict[str, str] = msgspec.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.system not in (None, "commands") and self.commands:
+            raise ValueError(f'`commands` take the place of system = "{self.system}": keep one')
+        if self.system == "commands" and not self.commands:
+            raise ValueError('system = "commands" needs `commands`')
+        if Path(self.source).is_absolute() or ".." in Path(self.source).parts:
+            raise ValueError(f"`source` is a folder within the project, not '{self.source}'")
 
 
 class TestTable(Table, frozen=True):
@@ -44,6 +63,9 @@ class TestTable(Table, frozen=True):
     requires: tuple[str, ...] = ("pytest",)
     gpu_requires: tuple[str, ...] = ()
     timeout: Positive = 1800
+    commands: tuple[Arguments, ...] = ()
+    # Without it, a test must pass, and the evidence must reach as far as the machine allows.
+    evidence: Literal["built", "loaded", "executed"] | None = None
 
 
 class WorkloadTable(Table, frozen=True):

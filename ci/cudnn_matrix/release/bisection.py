@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from cudnn_matrix.lane.failure import BuildError
 from cudnn_matrix.lane.protocols import Executor
 from cudnn_matrix.release import statistics
 from cudnn_matrix.release.flakes import Trials, run_trials
@@ -35,6 +36,14 @@ CANNOT_TEST = 125
 class Criterion(Protocol):
     def __call__(self, target: Target, end: str | None) -> Probe:
         """Called for the end "good", the end "bad", then others. May raise NoSampleError."""
+
+
+class Builds:
+    """A target exists only once its lane is built."""
+
+    def __call__(self, target: Target, end: str | None) -> Probe:
+        target.record.evidence = "built"
+        return Probe(target.record.name, "good", "the project builds")
 
 
 @dataclass
@@ -133,10 +142,10 @@ def bisect(harness: Harness, good: str, bad: str, criterion: Criterion, results:
     names = [dotted(each[:3]) for each in versions]
     specs = [good, *map(dotted, versions[1:-1]), bad]
     results.bisection = outcome = Bisection([], "", [])
-    refusal_is_bad = False
+    refusal_is_bad = building_is_bad = False
 
     def finding_of(index: int, end: str | None = None) -> str:
-        nonlocal refusal_is_bad
+        nonlocal refusal_is_bad, building_is_bad
         try:
             target = harness.target(specs[index], names[index])
             results.lanes.append(target.record)
@@ -150,6 +159,11 @@ def bisect(harness: Harness, good: str, bad: str, criterion: Criterion, results:
             refusal_is_bad |= refused and end == "bad"
             is_bad = refused and refusal_is_bad
             probe = Probe(names[index], "bad" if is_bad else "stepped over", str(error), error.log)
+        except BuildError as error:
+            # Likewise if the bad end does not build.
+            building_is_bad |= end == "bad"
+            brief, _, log = str(error).partition("\n")
+            probe = Probe(names[index], "bad" if building_is_bad else "stepped over", brief, log)
         except MachineError:
             raise
         except (CannotRunError, ProjectError) as error:

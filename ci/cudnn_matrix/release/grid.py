@@ -1,5 +1,6 @@
 """Opens each lane's wheel under every lane's cuDNN, and holds it to the compatibility rule."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,9 +19,12 @@ def is_compatible(built: Version, running: Version) -> bool:
 
 
 def cross(probe: Sequence[str], build: Target, name: str, runtime: Runtime) -> Cell:
-    crossed = replace(
-        build, runtime=runtime, variables=build.variables | runtime_variables(runtime)
-    )
+    variables = runtime_variables(runtime)
+    # The build keeps the rest of its CUDA.
+    folders = build.variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    kept = (each for each in folders if each and each != str(build.runtime.cudnn.lib_dir))
+    variables["LD_LIBRARY_PATH"] = os.pathsep.join([variables["LD_LIBRARY_PATH"], *kept])
+    crossed = replace(build, runtime=runtime, variables=build.variables | variables)
     built = build.runtime.cudnn.version
     compatible = is_compatible(built, runtime.cudnn.version)
     title = f"{build.record.name} under {name}"

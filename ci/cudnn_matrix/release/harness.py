@@ -9,11 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from cudnn_matrix.lane.command import command_variables
 from cudnn_matrix.lane.environment import Environments
 from cudnn_matrix.lane.executors.local import LocalExecutor
 from cudnn_matrix.lane.model import Lane
 from cudnn_matrix.lane.protocols import Executor
-from cudnn_matrix.lane.run import built_lane, testing_environment
+from cudnn_matrix.lane.run import built_lane, fetch_what_loads, testing_environment
 from cudnn_matrix.lane.variables import runtime_variables
 from cudnn_matrix.project.config import Project
 from cudnn_matrix.release.results import LaneRecord, Results, read_results
@@ -38,6 +39,11 @@ class Harness:
     preload: bool = False
     static: bool = False
     executor: Executor = field(default_factory=LocalExecutor)
+    # The command, if it may be a build, and so gets the whole toolkit.
+    may_build: Sequence[str] = ()
+    # Nothing that a lane builds will be run.
+    only_build: bool = False
+    _has_toolkit: bool = False
     _lanes: dict[str, Lane] = field(default_factory=dict)
 
     @cached_property
@@ -58,12 +64,31 @@ class Harness:
         if self.build:
             sdk = self.sdk(spec)
             _require_support(sdk.runtime)
-            return self.of_lane(spec, self.lane(sdk), sdk, record_of(name, sdk.runtime))
+            lane = self.lane(sdk)
+            if not self.only_build:
+                fetch_what_loads(lane)
+            return self.of_lane(spec, lane, sdk, record_of(name, sdk.runtime))
         runtime = self.provider.runtime(spec)
         _require_support(runtime)
-        return self._target(
-            spec, runtime, runtime_variables(runtime), record_of(name, runtime), None
-        )
+        variables = self._toolkit_variables(spec) or runtime_variables(runtime)
+        return self._target(spec, runtime, variables, record_of(name, runtime), None)
+
+    def _toolkit_variables(self, spec: str) -> dict[str, str]:
+        """Every target gets a toolkit or, if the first cannot have one, none does."""
+        if not self.may_build:
+            return {}
+        try:
+            variables = command_variables(
+                self.project, self.provider, self.sdk(spec), self.may_build
+            )
+        except CannotRunError as error:
+            if self._has_toolkit:
+                raise
+            say(f"the command gets cuDNN, but no CUDA to build with: {error}")
+            self.may_build = ()
+            return {}
+        self._has_toolkit = True
+        return variables
 
     def sdk(self, spec: str) -> Sdk:
         return self.provider.sdk(spec, own_tools=not self.isolated)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cudnn_matrix.lane.failure import BuildError
 from cudnn_matrix.lane.kinds import kind_of
 from cudnn_matrix.lane.model import Lane
 from cudnn_matrix.lane.protocols import Executor
-from cudnn_matrix.lane.run import check_product, run_tests
+from cudnn_matrix.lane.run import check_product, fetch_what_loads, run_tests
 from cudnn_matrix.release import flakes
 from cudnn_matrix.release.harness import Harness
 from cudnn_matrix.release.journal import Journal, file_digest
@@ -52,7 +53,7 @@ def run_lane_steps(
         lane = harness.lane(sdk, log, Path(entry.product) if entry.product else None)
     except (MatrixError, OSError) as error:
         say(f"{name}: {error}")
-        record.steps = [failure("build", error, tail(log))]
+        record.steps = [failure("build", error, "" if isinstance(error, BuildError) else tail(log))]
         return LaneOutcome(record, sdk.runtime)
     if lane.product.is_file():
         entry.product, entry.product_digest = str(lane.product), file_digest(lane.product)
@@ -90,6 +91,9 @@ class _Steps:
 
     def built(self) -> str:
         self.target.record.evidence = "built"
+        settings = self.lane.project.matrix.release
+        if settings.probe or (settings.workloads and self.target.runtime.can_execute):
+            fetch_what_loads(self.lane)
         check_product(self.lane, self.log.write_text)
         return self.lane.product.name if self.lane.product.is_file() else "compiled"
 
@@ -102,17 +106,22 @@ class _Steps:
         result = run_tests(lane, arguments, target.timeout, self.log)
         # A loader's tests open other releases on purpose, so only our own is asked for here.
         own = frozenset(each for each in result.mapped if not target.is_foreign(each))
-        target.note(own)
+        target.note(result.mapped if result.faults else own)
         opened = bool(own) or target.record.static
         if opened:
             target.record.evidence = str(result.outcomes.evidence(target.runtime.cudnn))
+        enough = opened or target.project.matrix.test.evidence == "built"
         if faults := result.faults or (
-            [] if opened else ["the tests never mapped the lane's cuDNN"]
+            [] if enough else ["the tests never mapped the lane's cuDNN"]
         ):
-            raise ProjectError("; ".join(faults))
+            raise ProjectError("\n".join(["; ".join(faults), *result.notes]))
         skipped = result.outcomes.skipped
         self.log.write_text("".join(f"{n} skipped: {why}\n" for why, n in skipped.most_common()))
-        return f"{result.outcomes.passed} passed, {skipped.total()} skipped"
+        counts = f"{result.outcomes.passed} passed, {skipped.total()} skipped"
+        detail = "; ".join([counts, *([] if opened else ["no cuDNN was opened"]), *result.notes])
+        if not result.outcomes.passed:
+            target.record.steps.append(Step("tests", Status.SKIPPED, detail, tail(self.log)))
+        return detail
 
     def trials(self) -> str:
         project, record = self.target.project, self.target.record

@@ -42,20 +42,24 @@ def summary(result: LaneResult) -> str:
             ", ".join(sorted(outcomes.properties[name]))
             for name in ("cudnn_loaded", "cudnn_library")
         )
+        opened = ", ".join(sorted({str(each.parent) for each in result.mapped}))
+        unproven = f"by no passing test ({opened})" if opened else "none"
         limit = "no GPU here" if sdk.gpu is None else sdk.gpu.name
         if sdk.gpu_refusal:
             limit += f" is unsupported here: {sdk.gpu_refusal}"
         cuda = f"CUDA {dotted(sdk.toolchain.version)} for {', '.join(lane.architectures)}"
         rows = [
             ("built against", f"cuDNN {dotted(sdk.cudnn.version)}, with {cuda}"),
-            ("cuDNN loaded", f"{versions} ({files})" if versions else "none"),
+            ("cuDNN loaded", f"{versions} ({files})" if versions else unproven),
             ("evidence", f"{outcomes.evidence(sdk.cudnn)} ({limit})"),
         ]
     skipped = outcomes.skipped
     rows += [
         ("tests", f"{outcomes.passed} passed, {outcomes.failed} failed, {skipped.total()} skipped"),
+        *(("", f"failed: {failure}") for failure in outcomes.failures[:3]),
         *(("", f"{count} skipped: {reason}") for reason, count in skipped.most_common()),
         (lane.product_kind, str(lane.product)),
+        *(("note", note) for note in result.notes),
         *(("fault", fault) for fault in result.faults),
     ]
     title = f"Lane {lane.folder.name}: {'FAILED' if result.faults else 'passed'}"

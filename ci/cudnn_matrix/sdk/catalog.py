@@ -1,5 +1,6 @@
 """Which packages make up each entry of the store, by the registries' word."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from cudnn_matrix.sdk import pypi
@@ -15,6 +16,20 @@ _COMPILER = ("cuda-nvcc-impl", "cuda-cudart-dev", "cuda-nvrtc-dev")
 _RUNTIME = ("libcublas", "cuda-nvrtc")
 # conda-forge has CUDA 11's libraries only within the whole toolkit.
 _CUDA_11_RUNTIME = ("nvidia-cublas-cu11", "nvidia-cuda-nvrtc-cu11")
+# Headers and link stubs, about a megabyte in all.
+_LIBRARIES = (
+    *("libcublas-dev", "libcufft-dev", "libcurand-dev", "libcusolver-dev", "libcusparse-dev"),
+    *("cuda-driver-dev", "cuda-nvtx", "cuda-nvtx-dev", "cuda-profiler-api"),
+)
+# The real libraries, by how their names begin, each with the entries that it needs to load.
+_REAL = {
+    "libcublas": ("runtime",),
+    "libnvrtc": ("runtime",),
+    "libcufft": ("libcufft", "libnvjitlink"),
+    "libcurand": ("libcurand",),
+    "libcusolver": ("libcusolver", "libcusparse", "libnvjitlink", "runtime"),
+    "libcusparse": ("libcusparse", "libnvjitlink"),
+}
 
 
 def toolchain_cuda(cuda: int) -> int:
@@ -28,6 +43,16 @@ def toolchain_entry(cuda: int) -> str:
 
 def runtime_entry(cuda: int) -> str:
     return f"runtime-cuda{cuda}"
+
+
+def libraries_entry(cuda: int) -> str:
+    return f"libraries-cuda{toolchain_cuda(cuda)}"
+
+
+def real_entries(cuda: int, sonames: Iterable[str] = _REAL) -> list[str]:
+    """The entries that hold those of CUDA's libraries; by default, all of them."""
+    names = {n for each in sonames for key in _REAL if each.startswith(key) for n in _REAL[key]}
+    return [f"{name}-cuda{toolchain_cuda(cuda)}" for name in sorted(names)]
 
 
 @dataclass
@@ -76,6 +101,12 @@ class Catalog:
                 # conda's libstdc++ stays out, or the linker might prefer it to the compiler's.
                 solved = self._solve(f"cuda-version={version}", *_COMPILER)
                 return [p for p in solved if p.name.startswith("cuda-") and p.name not in _RUNTIME]
+            if entry == libraries_entry(cuda):
+                solved = self._solve(f"cuda-version={version}", *_LIBRARIES)
+                return [p for p in solved if p.name.removesuffix("_linux-64") in _LIBRARIES]
+            if entry in real_entries(cuda):
+                name = entry.rpartition("-")[0]
+                return [p for p in self._solve(f"cuda-version={version}", name) if p.name == name]
         raise CannotRunError(f"this cudnn-matrix knows of no packages for {entry}")
 
     def _conda_releases(self) -> dict[Release, list[Package]]:

@@ -75,7 +75,7 @@ def _prefixes(root: Path) -> Iterator[Path]:
                 yield prefix
 
 
-def _header_version(header: Path) -> Version | None:
+def header_version(header: Path) -> Version | None:
     text = header.read_text(encoding="utf-8-sig", errors="replace")
     macros = dict(re.findall(r"^\s*#\s*define\s+CUDNN_(\w+)\s+(\d+)\b", text, re.M))
     parts = [macros[name] for name in ("MAJOR", "MINOR", "PATCHLEVEL") if name in macros]
@@ -89,7 +89,7 @@ def headers_in(root: Path) -> tuple[Path, Path, Version]:
         raise CannotRunError(f"{root} holds no cuDNN: it has no include/cudnn.h or the like")
     headers = _under(prefix, _INCLUDE_DIRS, _HEADERS)
     for header in headers:
-        if version := _header_version(header):
+        if version := header_version(header):
             return prefix, header.parent, version
     raise CannotRunError(f"no cuDNN version macros in {', '.join(map(str, headers))}")
 

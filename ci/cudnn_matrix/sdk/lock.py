@@ -13,6 +13,8 @@ from cudnn_matrix.system.errors import CannotRunError
 from cudnn_matrix.system.files import write_together
 
 LOCK = Path("ci/sdk-lock.json")
+# The pins that come with the tool.
+SHIPPED = Path(__file__).parents[1] / "data" / LOCK.name
 
 Pins = dict[str, list[Package]]
 

@@ -2,19 +2,29 @@
 
 import hashlib
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from cudnn_matrix.project.config import Project
-from cudnn_matrix.sdk import cudnn
-from cudnn_matrix.sdk.catalog import CCACHE, Catalog, runtime_entry, toolchain_cuda, toolchain_entry
+from cudnn_matrix.sdk import cudnn, toolkit
+from cudnn_matrix.sdk.catalog import (
+    CCACHE,
+    Catalog,
+    libraries_entry,
+    real_entries,
+    runtime_entry,
+    toolchain_cuda,
+    toolchain_entry,
+)
 from cudnn_matrix.sdk.cudnn import Cudnn
 from cudnn_matrix.sdk.gpu import Gpu, find_gpu
-from cudnn_matrix.sdk.lock import LOCK, read_lock
+from cudnn_matrix.sdk.lock import LOCK, SHIPPED, read_lock, read_pins
 from cudnn_matrix.sdk.model import Release, Version, best_match, dotted, nearest, parse_version
 from cudnn_matrix.sdk.store import Store
 from cudnn_matrix.sdk.toolchain import Toolchain
+from cudnn_matrix.sdk.toolkit import Toolkit
 from cudnn_matrix.system.console import say
 from cudnn_matrix.system.errors import CannotRunError, did_you_mean
 
@@ -77,6 +87,7 @@ class Provider:
         entries = {CCACHE} if self.lanes else set()
         for release in self.lanes.values():
             entries |= {release.entry, toolchain_entry(release.cuda), *_runtimes(release.cuda)}
+            entries |= {libraries_entry(release.cuda), *real_entries(release.cuda)}
         return entries
 
     def stored(self) -> list[Release]:
@@ -157,6 +168,32 @@ class Provider:
     def gpu_libraries(self, cuda: int) -> list[Path]:
         """Fetches the entries that a cuDNN for that CUDA needs on a GPU."""
         return [self._entry(each) for each in _runtimes(cuda)]
+
+    def toolkit(self, sdk: Sdk) -> Toolkit:
+        """The cuDNN within a whole CUDA. It fetches headers and link stubs, but no real library."""
+        if not self._is_stored(sdk.toolchain):
+            return toolkit.beside_machine(self.store.toolkits, sdk.cudnn, sdk.toolchain)
+        cuda = sdk.toolchain.version[0]
+        libraries = self._addition(libraries_entry(cuda), cuda)
+        real = map(self.store.path, real_entries(cuda))
+        return toolkit.from_store(self.store.toolkits, sdk.cudnn, sdk.toolchain, libraries, real)
+
+    def fetch_real(self, sdk: Sdk, sonames: Iterable[str] | None = None) -> None:
+        """Fetches those of CUDA's real libraries that bear these names, or all of them."""
+        cuda = sdk.toolchain.version[0]
+        if self._is_stored(sdk.toolchain):
+            for entry in real_entries(cuda) if sonames is None else real_entries(cuda, sonames):
+                self._addition(entry, cuda)
+
+    def _is_stored(self, toolchain: Toolchain) -> bool:
+        return toolchain.nvcc.parents[1] == self.store.path(toolchain_entry(toolchain.version[0]))
+
+    def _addition(self, entry: str, cuda: int) -> Path:
+        """Where the lock is silent, the tool's own pins serve the toolchain that they go with."""
+        shipped, stored = read_pins(SHIPPED), self.store.manifest(toolchain_entry(cuda))
+        if stored and set(stored.packages) & set(shipped[toolchain_entry(cuda)]):
+            self.pins.setdefault(entry, shipped[entry])
+        return self._entry(entry)
 
     def _entry(self, entry: str) -> Path:
         return self.store.ensure(entry, self.pins.get(entry), lambda: self.catalog.packages(entry))

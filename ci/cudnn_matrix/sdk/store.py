@@ -43,6 +43,8 @@ class Store:
         self.home = Path(home or default).expanduser().resolve()
         self.repodata = self.home / "repodata"
         self.compiler_cache = self.home / "compiler-cache"
+        # Links into the entries, and scripts. They are made again when they are missing.
+        self.toolkits = self.home / "toolkits"
         self._entries = self.home / "entries"
         self._partial = self.home / "partial"
 
@@ -93,6 +95,8 @@ class Store:
                 shutil.rmtree(self._partial / name, ignore_errors=True)
                 if name in removed:
                     shutil.rmtree(self.path(name))
+        if removed:
+            shutil.rmtree(self.toolkits, ignore_errors=True)
         return removed
 
     def provide_rattler(self) -> None:

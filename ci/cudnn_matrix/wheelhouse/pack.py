@@ -24,6 +24,7 @@ def lane_requirements(project: Project, gpu_cuda: int | None) -> Wanted:
         return Wanted([])
     builder, test = kind_of(project).builder, project.matrix.test
     requires = [*builder.build_requires, *builder.dependencies, *test.requires]
+    requires += project.matrix.build.requires
     if gpu_cuda:
         requires += [each.replace("{cuda}", str(gpu_cuda)) for each in test.gpu_requires]
     return Wanted(requires, project.matrix.build.header_requires)

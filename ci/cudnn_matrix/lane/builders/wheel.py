@@ -18,6 +18,8 @@ from cudnn_matrix.system.errors import CannotRunError
 class WheelBuilder:
     backend = "scikit_build_core.build"
     product_kind = "wheel"
+    folder_name: str | None = "cmake"
+    writes_in_sources = False
 
     def __init__(self, pyproject: Mapping[str, Any]) -> None:
         self.build_requires: Sequence[str] = pyproject["build-system"].get("requires", [])
@@ -25,21 +27,22 @@ class WheelBuilder:
 
     def build(self, job: BuildJob) -> Path:
         # One for all lanes gives the sources of a build requirement one path, and one cache key.
-        headers = job.project.matrix.build.header_requires
-        environment = job.environments.shared("build", self.build_requires, headers)
-        build = prepare(job, environment)
+        settings = job.project.matrix.build
+        requires = [*self.build_requires, *settings.requires]
+        environment = job.environments.shared("build", requires, settings.header_requires)
+        build, defines = prepare(job, environment)
         say("compiling, and packing the wheel")
         shutil.rmtree(dist := job.folder / "dist", ignore_errors=True)
         dist.mkdir()
         backend = BuildBackendHookCaller(
-            str(build.root),
+            str(job.source),
             self.backend,
             runner=lambda cmd, cwd=None, extra_environ=None: build.run(cmd, extra_environ),
             python_executable=str(environment.python),
         )
-        config = {f"cmake.define.{name}": value for name, value in build.defines.items()}
+        config = {f"cmake.define.{name}": value for name, value in defines.items()}
         try:
-            name = backend.build_wheel(str(dist), {"build-dir": str(build.folder), **config})
+            name = backend.build_wheel(str(dist), {"build-dir": str(job.build_folder), **config})
         except BackendUnavailable as error:
             raise CannotRunError(f"{environment.python} lacks scikit-build-core") from error
         return labelled(dist / name, job.sdk)

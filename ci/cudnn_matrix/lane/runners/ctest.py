@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cudnn_matrix.lane.model import Lane, TrialCommand
+from cudnn_matrix.system.process import attempt
 
 
 class CTestRunner:
     name = "CTest"
-    initial_settings = "requires = []  # Python packages that CTest's tests need"
+    report = "junit.xml"
+
+    def has_tests(self, lane: Lane) -> bool:
+        listing = ["ctest", "--test-dir", str(lane.build_folder), "--show-only"]
+        return "Total Tests: 0" not in attempt(listing, env=lane.environment.variables).stdout
 
     def command(self, lane: Lane, junit: Path, arguments: Sequence[str], logged: bool) -> list[str]:
         return [

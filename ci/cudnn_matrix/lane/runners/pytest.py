@@ -4,12 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cudnn_matrix.lane.model import Lane, TrialCommand
-from cudnn_matrix.project.config import Project
+from cudnn_matrix.project.config import Project, TestTable
 
 
 class PytestRunner:
     name = "pytest"
-    initial_settings = 'paths = ["tests"]\nrequires = ["pytest"]'
+    report = "junit.xml"
+
+    def has_tests(self, lane: Lane) -> bool:
+        """A path that the user wrote and that is missing is for pytest to complain of."""
+        paths = lane.project.matrix.test.paths
+        return paths != TestTable().paths or (lane.tree / paths[0]).exists()
 
     def command(self, lane: Lane, junit: Path, arguments: Sequence[str], logged: bool) -> list[str]:
         # xunit2 has no properties on a test case.
@@ -27,8 +32,13 @@ def _pytest(lane: Lane, arguments: Sequence[str]) -> list[str]:
     project = lane.project
     chosen = [each for each in arguments if _names_tests(project, each)]
     return [
-        *("-m", "pytest"),
-        *(str(project.root / each) for each in chosen or project.matrix.test.paths),
+        # The installed package comes before its sources.
+        *(
+            ("-P", "-m", "pytest", "--import-mode=append")
+            if lane.tests_folder
+            else ("-m", "pytest")
+        ),
+        *(str(lane.tree / each) for each in chosen or project.matrix.test.paths),
         f"--override-ini=cache_dir={lane.folder / 'pytest-cache'}",
         *(each for each in arguments if each not in chosen),
     ]

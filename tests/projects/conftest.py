@@ -1,0 +1,87 @@
+"""Fetches the projects, each pinned by its sha256, and runs the installed tool in them."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import sysconfig
+import tarfile
+from pathlib import Path
+from urllib.request import urlretrieve
+
+import pytest
+
+DARKNET = "pool/main/d/darknet/darknet_0.0.0+git20180914.61c9d02e.orig.tar.xz"
+SHA256 = {
+    DARKNET: "ec536ae11853846aab96183d8ec18730a46cce71f7d935768d235029329f9e93",
+    "dlib==20.0.0": "9ab6a6fe113cc36a20c3f611c57fa6a07f18d1169bd04efb85c32e21b23b7d2b",
+    "dlib==19.24.0": "24f3009158e0d92386ee0c0c1317a37bab7b5ba846d444194c61ffa0964f986f",
+    "faster-whisper==1.1.1": "50d27571970c1be0c2b2680a2593d5d12f9f5d2f10484f242a1afbe7cb946604",
+    "pycudnn==0.0.3": "6e926040aa56d093c45390eeab5a426c6cb5e4c00f219423aba504ab93edd3d5",
+    "cudnn-python-wrappers==1.0": (
+        "e4f2d8d898d8aa15d55b5b8956366eb95a72a50f98c2a00fdeaa2aa6cc4bf98e"
+    ),
+}
+
+
+def from_debian(path, folder):
+    """From the mirror that apt uses."""
+    ask = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+    mirrors = subprocess.check_output(ask, text=True).split()
+    if not (mirror := next((each for each in mirrors if each.endswith("/debian/")), None)):
+        pytest.skip("apt knows no mirror of Debian, where Darknet's source is")
+    urlretrieve(mirror + path, folder / Path(path).name)
+
+
+def from_pypi(requirement, folder):
+    name = requirement.partition("==")[0]
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", f"--no-binary={name}"]
+    # pip runs setup.py, and so must check the hash first.
+    (listing := folder.parent / "pin.txt").write_text(
+        f"{requirement} --hash=sha256:{SHA256[requirement]}"
+    )
+    subprocess.run([*pip, f"--dest={folder}", f"--requirement={listing}"], check=True)
+
+
+@pytest.fixture
+def fetch(tmp_path, monkeypatch):
+    """Goes into the project. Afterwards, every file that it came with must be as it was."""
+    own = {}
+
+    def unpack(name):
+        (folder := tmp_path / "download").mkdir()
+        (from_debian if name == "darknet" else from_pypi)(
+            name := DARKNET if name == "darknet" else name, folder
+        )
+        (archive,) = folder.iterdir()
+        assert hashlib.sha256(archive.read_bytes()).hexdigest() == SHA256[name]
+        with tarfile.open(archive) as tar:
+            tar.extractall(tmp_path / "source", filter="data")
+        (root,) = (tmp_path / "source").iterdir()
+        own.update(files_of(root))
+        monkeypatch.chdir(root)
+        return root
+
+    yield unpack
+    assert files_of(Path.cwd()) == own
+
+
+def files_of(root):
+    ours = ("build", "ci", "noxfile.py", "__pycache__")
+    files = (each for each in root.rglob("*") if each.relative_to(root).parts[0] not in ours)
+    return {each: each.read_bytes() for each in files if each.is_file()}
+
+
+@pytest.fixture
+def shell(monkeypatch):
+    """Runs `cudnn-matrix` or `nox`, checks the exit status and returns all that it printed."""
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+
+    def run(*words, status=0):
+        done = subprocess.run(
+            words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+        )
+        assert done.returncode == status, done.stdout[-20_000:]
+        return done.stdout
+
+    return run
