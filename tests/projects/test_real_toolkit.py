@@ -56,7 +56,7 @@ def test_every_library_compiles_and_links(shell):
     )
     run = ("cudnn-matrix", "run", "--cudnn", "9.0.0", "--")
     shell(*run, "c++", "main.cc", *(f"-l{each}" for each in names))
-    shell(*run, "sh", "-c", "nvcc main.cu $(pkg-config --libs cudnn cublas) && ./a.out")
+    shell(*run, "sh", "-c", "./a.out && nvcc main.cu $(pkg-config --libs cudnn cublas) && ./a.out")
 
 
 def test_meson_reaches_loaded(shell):

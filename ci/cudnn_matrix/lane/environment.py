@@ -22,6 +22,8 @@ class Environment:
     variables: dict[str, str] = field(default_factory=dict)
     # What the user should know of it.
     notes: tuple[str, ...] = ()
+    # The folders of CUDA's libraries among its packages, for which no stub may stand in.
+    cuda_dirs: tuple[Path, ...] = ()
 
 
 def site_packages(prefix: Path) -> Path:

@@ -25,7 +25,9 @@ class BuildError(ProjectError):
 
 
 def build_error(output: str, tree: Path, cudnn: Cudnn | None, causes: Sequence[str]) -> BuildError:
-    lines = _COLOUR.sub("", output).replace(f"{tree}/", "").splitlines()
+    # Files are named from the project's root, and not by the way to its copy.
+    way = rf"{re.escape(str(tree))}/|(\.\./)+{re.escape(tree.name)}/"
+    lines = re.sub(way, "", _COLOUR.sub("", output)).splitlines()
     errors = list(dict.fromkeys(_errors(lines)))
     known = _known("\n".join(errors), tree, cudnn) if cudnn else {}
     brief = "the build failed"

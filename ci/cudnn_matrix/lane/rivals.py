@@ -34,7 +34,8 @@ def outrank(cudnn: Cudnn, lane: Environment, base: Environment) -> Environment:
                 f"{name.parts[0].removesuffix('.libs')} opens a cuDNN of its own, {name}, "
                 f"so {ours} cannot take its place"
             )
-    return replace(lane, notes=tuple(notes))
+    folders = (each for each in shared.glob("nvidia/*/lib") if each.parent.name != _WHEEL.name)
+    return replace(lane, notes=tuple(notes), cuda_dirs=tuple(sorted(folders)))
 
 
 def _replace_wheel(cudnn: Cudnn, shared: Path, own: Path) -> None:

@@ -126,6 +126,7 @@ def built_lane(
         installed = builder.install(job, product)
         variables = installed.variables | lane_variables(provider, sdk)
         if sdk and toolkit:
+            toolkit = replace(toolkit, real_dirs=(*installed.cuda_dirs, *toolkit.real_dirs))
             variables |= build_variables(sdk, toolkit, variables["PATH"])
             variables |= redirection(settings.redirect, variables["PATH"])
         variables[BUILD_VARIABLE] = str(job.build_folder)

@@ -22,7 +22,7 @@ from cudnn_matrix.system.console import exclusive
 from cudnn_matrix.system.stamp import Stamp
 
 _TARGET = Path("targets/x86_64-linux")
-_LAYOUT = 1
+_LAYOUT = 2
 
 
 @dataclass(frozen=True)
@@ -116,8 +116,10 @@ def _offer_stubs(root: Path, toolchain: Toolchain) -> None:
     for stub in root.glob("lib/stubs/*.so"):
         if stub.name != "libcuda.so":
             _link(root / "lib" / stub.name, stub.resolve())
-        if soname := re.search(re.escape(stub.name.encode()) + rb"\.\d+", stub.read_bytes()):
-            _link(root / "loader/stubs" / soname[0].decode(), stub.resolve())
+        # cuSPARSE's needs nvJitLink, which has none, but takes nothing from it: it serves for both.
+        names = re.escape(stub.name.encode()) + rb"\.\d+|libnvJitLink\.so\.\d+"
+        for soname in re.findall(names, stub.read_bytes()):
+            _link(root / "loader/stubs" / soname.decode(), stub.resolve())
     (root / "version.txt").write_text(f"CUDA Version {dotted(toolchain.version)}\n")
 
 
