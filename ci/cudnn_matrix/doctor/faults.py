@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from cudnn_matrix.analysis.findings import Finding
 from cudnn_matrix.doctor.installs import Install
-from cudnn_matrix.sdk.gpu import Gpu, find_gpu
+from cudnn_matrix.sdk.gpu import Gpu
 from cudnn_matrix.sdk.known import FAULTS, cudnn_architectures
 
 
-def known_faults(install: Install) -> Iterator[Finding]:
-    gpu = find_gpu()
+def known_faults(install: Install, gpu: Gpu | None) -> Iterator[Finding]:
     for fault in FAULTS:
         if install.version and fault.affects(install.version, gpu.architecture if gpu else None):
             yield Finding(

@@ -73,7 +73,7 @@ def diagnose(python: str | None, binaries: Sequence[Path]) -> Diagnosis:
     findings = [each for found in (*of_routes.values(), *of_installs.values()) for each in found]
     relevant = [each for each in installs if each in used or not packaged]
     findings += _rivals(relevant)
-    findings += [fault for each in relevant for fault in known_faults(each)]
+    findings += [fault for each in relevant for fault in known_faults(each, gpu)]
     findings.sort(key=lambda each: each.level)
 
     def verdict(route: Route) -> Verdict:
