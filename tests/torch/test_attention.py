@@ -107,7 +107,7 @@ def test_dropout_follows_the_seed_and_its_gradients_follow_its_mask(device):
     )
 
 
-def test_what_is_wrong_or_unsupported_raises():
+def test_what_is_wrong_raises():
     q = torch.randn(2, 4, 3, 8)
     with pytest.raises(RuntimeError, match="broadcast"):
         attend(q, q[:, :2], q[:, :2])
@@ -115,8 +115,10 @@ def test_what_is_wrong_or_unsupported_raises():
         attend(q, q[:, :3], q[:, :3], enable_gqa=True)
     with pytest.raises(ValueError, match="mask is float64"):
         attend(q, q, q, torch.zeros(3, 3, dtype=torch.float64))
-    nested = torch.nested.nested_tensor([q[0], q[1]], layout=torch.jagged)
-    with pytest.raises(NotImplementedError, match="nested"):
-        attend(nested, nested, nested)
-    with pytest.raises(NotImplementedError, match="attn_mask under dropout"):
-        attend(q, q, q, torch.zeros(3, 3, requires_grad=True), 0.5).sum().backward()
+
+
+def test_nested_tensors_go_to_pytorch():
+    parts = [torch.randn(n, 4, 8) for n in (3, 5)]
+    nested = torch.nested.nested_tensor(parts, layout=torch.jagged).transpose(1, 2)
+    heads = [part.transpose(0, 1) for part in parts]
+    assert_same(attend(nested, nested, nested).unbind(), [attend(t, t, t) for t in heads])

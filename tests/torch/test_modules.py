@@ -228,7 +228,6 @@ PACKED = pack_padded_sequence(X, [2, 4], enforce_sorted=False)
         (lambda m: m(X, lengths=[2, 5]), ValueError, r"lengths\[1\] is 5"),
         (lambda m: m(X, lengths=[2.5, 1]), TypeError, "integers"),
         (lambda m: m(X, resets=torch.ones(2, 4, dtype=bool)), ValueError, r"should have \[4, 2\]"),
-        (lambda m: m(X, resets=torch.ones(4, 2)), ValueError, "must be bool"),
     ],
 )
 def test_a_wrong_argument_is_named(call, error, message):

@@ -4,7 +4,6 @@ import weakref
 
 import pytest
 import torch
-from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from twins import KINDS, as_hx, assert_same, draw_state, flat, trained, twins
 
@@ -89,29 +88,6 @@ def test_a_graph_that_is_retained_gives_its_gradients_again(function, x):
     assert_same(torch.autograd.grad(total, x), first)
 
 
-def test_a_second_derivative_raises(function, x):
-    (dx,) = torch.autograd.grad(function(x).sum(), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="no second derivative"):
-        (dx.square().sum() + x.sum()).backward()
-
-
-def test_forward_mode_raises(function, x):
-    with torch.no_grad(), forward_ad.dual_level():
-        function(x)
-        with pytest.raises(NotImplementedError, match="no forward-mode"):
-            function(forward_ad.make_dual(x, x))
-
-
-@pytest.mark.parametrize(
-    "transform",
-    [lambda f, x: torch.func.jvp(f, (x,), (x,)), lambda f, x: torch.func.vjp(f, x)],
-    ids=["jvp", "vjp"],
-)
-def test_the_derivatives_of_torch_func_raise(function, x, transform):
-    with pytest.raises(RuntimeError, match="functorch"):
-        transform(function, x.detach())
-
-
 def test_an_input_changed_before_the_backward_pass_raises(function, x):
     given = x.clone()
     total = function(given).sum()
@@ -141,7 +117,9 @@ def test_a_tape_goes_with_its_graph_and_is_kept_only_for_one(function, x, monkey
     assert len(storages) == 2, "the forward pass ran again"
 
 
-def test_a_plain_call_goes_round_the_dispatcher_and_a_mode_still_sees_the_operators(device):
+def test_a_plain_call_goes_round_the_dispatcher_and_a_mode_still_sees_the_operators(
+    device, monkeypatch
+):
     class Seen(TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, arguments=(), options=None):
             names.append(operator.name())
@@ -149,12 +127,22 @@ def test_a_plain_call_goes_round_the_dispatcher_and_a_mode_still_sees_the_operat
 
     module, _ = twins("LSTM", device, 2, 3)
     x, names = [torch.randn(4, 3, 2, dtype=torch.float64)], []
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+    with monkeypatch.context() as patch:
+        patch.setattr(_recurrent_op, "rnn", None)
+        patch.setattr(_recurrent_op, "rnn_backward", None)
         plain = trained(module, x, device, module.parameters())
-    assert not [event for event in profile.events() if event.name.startswith("unspool::")]
     with Seen():
         assert_same(trained(module, x, device, module.parameters()), plain)
     assert {"unspool::rnn", "unspool::rnn_backward"} <= set(names)
+
+
+def test_a_profile_names_the_calls(function, x):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        function(x.detach())
+        function(x).sum().backward()
+    names = [event.name for event in profile.events() if event.name.startswith("unspool::")]
+    assert names[-1] == names[0] + "_backward"
+    assert names.count(names[0]) >= 2
 
 
 def test_a_negated_view_is_read_as_negative(device):

@@ -4,8 +4,10 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from unspool.torch import _switches
+from unspool._native import core
+from unspool.torch import _composed, _fallback, _switches
 from unspool.torch._attention_op import run
 
 _OP = "scaled_dot_product_attention"
@@ -22,21 +24,56 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """As in `torch.nn.functional`. A mask and `is_causal` may be given together, and both apply."""
-    if query.is_nested or key.is_nested or value.is_nested:
-        raise NotImplementedError(f"{_OP}: unspool takes no nested tensors")
+    if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+        out = _by_unspool(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+        if out is not None:
+            return out
+    if is_causal and attn_mask is not None:
+        attn_mask, is_causal = _composed.with_causality(attn_mask, query, key), False
+    return functional.scaled_dot_product_attention(
+        query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+    )
+
+
+def _by_unspool(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    causal: bool,
+    scale: float | None,
+    grouped: bool,
+) -> Tensor | None:
+    """None leaves the call to PyTorch's function."""
     # The lazy masks of torch.nn.attention.bias are tensors whose own values mean nothing.
-    if attn_mask is not None and hasattr(attn_mask, "_materialize"):
-        attn_mask = attn_mask._materialize(query.device)
+    if mask is not None and hasattr(mask, "_materialize"):
+        mask = mask._materialize(query.device)
+    if obstacle := _fallback.obstacle(query, (key, value, mask)):
+        _fallback.record("attention", obstacle)
+        # PyTorch's fused kernels lack most of the derivatives that a transform may ask for.
+        if obstacle != _fallback.TRANSFORMED or query.is_nested:
+            return None
     (q, k, v), dtype = _switches.cast([query, key, value])
-    mask = attn_mask
     if mask is not None and mask.dtype in (torch.float32, query.dtype, dtype):
         mask = mask.to(q.dtype)
-    seed = torch.randint(2**62, (), device="cpu") if dropout_p else None
 
     leading = None
-    if not _is_plain(q, k, v, enable_gqa):
-        leading, q, k, v, mask = _broadcast(q, k, v, mask, enable_gqa)
-    out = run(q, k, v, mask, seed, float(dropout_p), bool(is_causal), scale)
+    if not _is_plain(q, k, v, grouped):
+        leading, q, k, v, mask = _broadcast(q, k, v, mask, grouped)
+    if obstacle:
+        out = _composed.attention(
+            q, k, v, mask, causal, scale, lambda weights: functional.dropout(weights, dropout)
+        )
+    else:
+        seed = torch.randint(2**62, (), device="cpu") if dropout else None
+        try:
+            out = run(q, k, v, mask, seed, float(dropout), bool(causal), scale)
+        except core.UnsupportedError as refusal:
+            if _fallback.names_an_engine():
+                raise
+            _fallback.record("attention", str(refusal))
+            return None
     if leading is not None:
         out = out.reshape(*leading, *out.shape[2:])
     return out if out.dtype == dtype else out.to(dtype)

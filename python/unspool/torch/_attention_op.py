@@ -4,13 +4,15 @@ Tensors are [batch, heads, length, size], as for `unspool.attention`. `seed` is 
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from unspool._native import core
-from unspool.torch import _switches
+from unspool.torch import _composed, _switches
+from unspool.torch._fallback import needs_composed_backward
 from unspool.torch._memory import reporting_memory
 from unspool.torch._operator import (
     FRAMEWORK,
@@ -19,6 +21,7 @@ from unspool.torch._operator import (
     capsule,
     define,
     is_plain,
+    profiled,
     take_tape,
     token_for,
 )
@@ -66,21 +69,29 @@ class _Inputs(NamedTuple):
             0 if self.seed is None else int(self.seed),
         )
 
-    def mask_gradient(self, out: Tensor, dout: Tensor) -> Tensor:
-        """No engine has it, so it is computed from all the scores at once."""
-        assert self.mask is not None
-        if self.dropout:
-            raise NotImplementedError("unspool has no gradient for attn_mask under dropout")
-        dtype = torch.promote_types(self.q.dtype, torch.float32)
-        q, k, v, out, dout = (t.to(dtype) for t in (self.q, self.k, self.v, out, dout))
-        k, v = (t.repeat_interleave(q.shape[1] // t.shape[1], 1) for t in (k, v))
-        scale = 1 / math.sqrt(q.shape[3]) if self.scale is None else self.scale
-        scores = scale * q @ k.mT + self.mask
-        if self.causal:
-            scores = scores + scores.new_full(scores.shape[2:], -math.inf).triu(1)
-        weights = scores.softmax(-1).masked_fill(scores.isneginf().all(-1, keepdim=True), 0)
-        gradient: Tensor = weights * (dout @ v.mT - (dout * out).sum(-1, keepdim=True))
-        return gradient.sum_to_size(self.mask.shape).to(self.mask.dtype)
+    def composed_gradients(self, wanted: Sequence[bool], dout: Tensor) -> list[Tensor | None]:
+        """Of q, k, v and the mask, in memory quadratic in the length."""
+        factors = self.dropout_factors() if self.dropout else 1.0
+
+        def composed(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> list[Tensor]:
+            settings = (self.causal, self.scale, lambda weights: weights * factors)
+            return [_composed.attention(q, k, v, mask, *settings)]
+
+        return _composed.gradients(composed, self[:4], wanted, [dout])
+
+    def dropout_factors(self) -> Tensor:
+        """What dropout made of each weight. Only the engine knows its mask, so we ask it: with
+        even weights and an identity matrix for values, the output is zero where one was dropped."""
+        q, k = torch.zeros_like(self.q), torch.zeros_like(self.k)
+        keys, size = self.v.shape[2:]
+        identity = torch.eye(keys, math.ceil(keys / size) * size, dtype=q.dtype, device=q.device)
+        parts = [
+            attention(False, q, k, v.expand_as(self.v).contiguous(), None, *self[4:])[0]
+            for v in torch.split(identity, size, 1)
+        ]
+        kept = torch.cat(parts, 3)[..., :keys] != 0
+        gain = 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
+        return kept.to(torch.promote_types(q.dtype, torch.float32)) * gain
 
 
 def _laid_out_like(t: Tensor, size: int) -> Tensor:
@@ -119,7 +130,7 @@ def run(*arguments: Any) -> Tensor:
     if is_plain(tensors) and not (
         torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
     ):
-        return _compute(False, *arguments)[0]
+        return profiled("unspool::attention", _compute, False, *arguments)[0]
     return attention(False, *arguments)[0]  # type: ignore[no-any-return]
 
 
@@ -156,8 +167,12 @@ class UnspoolAttention(Node):
     def backward(ctx: Any, *incoming: Any) -> tuple[Tensor | None, ...]:
         token, out, *saved = ctx.saved_tensors
         given = _Inputs(*saved, *ctx.settings)
-        dmask = given.mask_gradient(out, incoming[0]) if ctx.needs_input_grad[3] else None
-        return *attention_backward(token, out, incoming[0], *given), dmask, *[None] * 4
+        dout, needs, rest = incoming[0], ctx.needs_input_grad[:4], [None] * 4
+        if needs_composed_backward([dout]):
+            return *given.composed_gradients(needs, dout), *rest
+        # No engine has the mask's gradient.
+        dmask = given.composed_gradients([False] * 3 + [True], dout)[3] if needs[3] else None
+        return *attention_backward(token, out, dout, *given), dmask, *rest
 
 
 attention = define(

@@ -9,14 +9,16 @@ backward operator runs the forward pass again.
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 
 from unspool._frameworks import PyTorch
 from unspool._native import core
+
+Result = TypeVar("Result")
 
 FRAMEWORK = PyTorch()
 
@@ -47,6 +49,14 @@ def is_plain(tensors: Iterable[Tensor | None]) -> bool:
     for tensor in given:
         keys |= torch._C._dispatch_keys(tensor).raw_repr()
     return not (keys & _UNUSUAL or torch._C._has_torch_function(given))
+
+
+def profiled(name: str, function: Callable[..., Result], *arguments: Any) -> Result:
+    """A call that goes round the dispatcher, shown in a profile under its operator's name."""
+    if not profiler._is_profiler_enabled:
+        return function(*arguments)
+    with torch._C._profiler._RecordFunctionFast(name):
+        return function(*arguments)
 
 
 def capsule(tensor: Tensor | None) -> object:
@@ -103,7 +113,7 @@ def below_autograd(operator: Callable[..., Any], *arguments: Any) -> Any:
 class Node(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        raise NotImplementedError("unspool has no forward-mode derivative")
+        raise NotImplementedError("torch.ops.unspool has no forward-mode derivatives")
 
 
 class _Final(Node):
@@ -113,4 +123,4 @@ class _Final(Node):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> NoReturn:
-        raise NotImplementedError("unspool has no second derivative")
+        raise NotImplementedError("the backward operators of torch.ops.unspool have no derivatives")

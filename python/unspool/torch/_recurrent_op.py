@@ -14,7 +14,8 @@ from torch import Tensor
 from unspool._arguments import lengths_of
 from unspool._frameworks import refuse_pinned
 from unspool._native import core
-from unspool.torch import _switches
+from unspool.torch import _composed, _switches
+from unspool.torch._fallback import needs_composed_backward
 from unspool.torch._memory import reporting_memory
 from unspool.torch._operator import (
     FRAMEWORK,
@@ -23,6 +24,7 @@ from unspool.torch._operator import (
     capsule,
     define,
     is_plain,
+    profiled,
     take_tape,
     token_for,
 )
@@ -168,12 +170,17 @@ def _backward(token: Tensor, y: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
 
 def run(*arguments: Any) -> tuple[Tensor, ...]:
     """`unspool::rnn`, on the fields of `_Inputs`."""
-    tensors = (*arguments[:5], *arguments[10])
+    x, h0, c0, lengths, resets = arguments[:5]
+    if lengths is not None or resets is not None:
+        lengths = None if lengths is None else lengths.cpu()
+        resets = None if resets is None else resets.to("cpu", torch.bool)
+        arguments = (x, h0, c0, lengths, resets, *arguments[5:])
+    tensors = (x, h0, c0, lengths, resets, *arguments[10])
     if not is_plain(tensors):
         return rnn(False, *arguments)  # type: ignore[no-any-return]
     if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
-        return _apply_plainly(True, arguments[5:10], *tensors)  # type: ignore[no-any-return]
-    return _forward(False, *arguments)
+        return profiled("unspool::rnn", _apply_plainly, True, arguments[5:10], *tensors)  # type: ignore[no-any-return]
+    return profiled("unspool::rnn", _forward, False, *arguments)
 
 
 class UnspoolRnn(Node):
@@ -194,11 +201,27 @@ class UnspoolRnn(Node):
         given, needs = _Inputs._make((*saved[:5], *ctx.settings, saved[5:])), ctx.needs_input_grad
         wanted = [*needs[2:5], any(needs[7:])]
         if ctx.plain and not torch.is_grad_enabled() and is_plain((y, *incoming)):
-            gradients = _gradients(token, y, incoming[:3], wanted, given)
+            name = "unspool::rnn_backward"
+            gradients = profiled(name, _gradients, token, y, incoming[:3], wanted, given)
+        elif needs_composed_backward(incoming):
+            return None, None, *_composed_gradients(saved, ctx.settings, needs[2:], incoming[:3])
         else:
             filled = rnn_backward(token, y, *incoming[:3], wanted, *given)
             gradients = [g if asked else None for g, asked in zip(filled, wanted, strict=True)]
         return None, None, *gradients[:3], None, None, *_unpacked(gradients[3], given.weights)
+
+
+def _composed_gradients(
+    tensors: Sequence[Any],
+    settings: tuple[Any, ...],
+    wanted: Sequence[bool],
+    incoming: Sequence[Tensor | None],
+) -> list[Tensor | None]:
+    def composed(*own: Any) -> Sequence[Tensor]:
+        arguments: Any = (*own[:5], *settings[:4], list(own[5:]))
+        return _composed.recurrent(*arguments)[: 3 if settings[0] == "LSTM" else 2]
+
+    return _composed.gradients(composed, tensors, wanted, incoming)
 
 
 # `Function.apply` first looks for the transforms of `torch.func`, which a plain call has none of.
