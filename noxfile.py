@@ -54,7 +54,7 @@ def lint(session: nox.Session) -> None:
     with session.chdir("ci"):
         session.run("lint-imports", "--no-cache", silent=True)
     session.run("mypy", "--config-file", "ci/mypy.ini")
-    code = files("csrc tests test_package", ".h .hpp .cuh .c .cc .cpp .cu")
+    code = files("ci csrc tests test_package", ".h .hpp .cuh .c .cc .cpp .cu")
     session.run("clang-format", "--dry-run", "--Werror", *code, log=False)
     session.run("hadolint", "ci/Dockerfile")
     linter = sys.executable, "ci/linters.py"

@@ -12,6 +12,9 @@ import pytest
 import trees
 from registry import Registry
 
+from cudnn_matrix.release.blame import tracing
+from cudnn_matrix.sdk.store import Store
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -77,8 +80,20 @@ def stand_in(tmp_path, nvcc):
     return fakes.write(tmp_path / "an sdk", fakes.cudnn("9.10.2"))
 
 
+@pytest.fixture(scope="session")
+def built_tracer(tmp_path_factory):
+    return tracing.libraries(Store(tmp_path_factory.mktemp("tracer")))
+
+
 @pytest.fixture
-def sides(tmp_path):
+def tracer(built_tracer, monkeypatch):
+    """Spares a test the building of the tracer, and the fetching of CUPTI."""
+    shutil.copytree(built_tracer, Store().toolkits / built_tracer.name)
+    monkeypatch.setenv("CUDNN_MATRIX_CUPTI", "absent")
+
+
+@pytest.fixture
+def sides(tmp_path, tracer):
     """The flags for two stand-in cuDNNs, 9.1.0 and 9.2.0."""
     for name, version in (("old sdk", "9.1.0"), ("new sdk", "9.2.0")):
         fakes.write(tmp_path / name, fakes.cudnn(version))

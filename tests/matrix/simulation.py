@@ -47,14 +47,12 @@ def release_test(rng, slowed=None, candidates=1, loudness=1):
         made = Side("", measure)
         return made
 
-    benchmark = Benchmark("", side(None), [side(slowed) for _ in range(candidates)])
-    threshold = SETTINGS.threshold / 100
+    sides = [side(slowed) for _ in range(candidates)]
+    benchmark = Benchmark("", side(None), sides, SETTINGS.threshold / 100)
     warm_up = (1 + candidates) * RECORD["seconds-a-process"]
-    list(run_rounds([benchmark], threshold, lambda: warm_up + seconds < SETTINGS.budget))
+    list(run_rounds([benchmark], lambda: warm_up + seconds < SETTINGS.budget))
     ratios = [
-        r
-        for each in benchmark.candidates
-        for r in benchmark.ratios(each, threshold, family_of([benchmark]))
+        r for each in benchmark.candidates for r in benchmark.ratios(each, family_of([benchmark]))
     ]
     return {each.name for each in ratios if each.verdict is Verdict.SLOWER}
 

@@ -11,7 +11,7 @@ import pytest
 
 
 @pytest.fixture
-def release(sample, nvcc, tmp_path):
+def release(sample, nvcc, tmp_path, tracer):
     """Gives the command line for lanes of these releases."""
 
     def words(*versions):
@@ -59,6 +59,13 @@ def test_planted():
     assert "CUDNN_MATRIX_SEED" not in os.environ or "9.1" in os.environ["CUDNN_MATRIX_CUDNN_LIBDIR"]
 """
     append(sample / "tests/check_sample.py", planted)
+    lenient = r"""
+[release.workloads.lenient]
+run = ["python", "-m", "sample.probe"]
+pattern = '(\S+) samples/s'
+threshold = 900
+"""
+    append(sample / "ci/matrix.toml", lenient)
     done = invoke(*release("9.0.0", "9.1.0", "9.3.0"), "--cudnn", "nowhere", status=1)
     replay = re.search(r"#error planted\n(?:.*\n)*? +To replay: cudnn-matrix (.+)", done.stdout)[1]
     assert "#error planted" in invoke(*shlex.split(replay), status=1).stdout
@@ -73,7 +80,8 @@ def test_planted():
     assert wrong == [f"../9.{b}.0 under ../9.{r}.0" for b, r in ((1, 0), (3, 0), (3, 1))]
     assert [rate["failures"] for rate in results["flakes"][0]["rates"]] == [0, 2]
     assert statuses(results)["9.1.0", "trials"] == "inconclusive", "they opened no cuDNN"
-    (comparison,) = results["comparisons"]
+    comparison, other = results["comparisons"]
+    assert (other["threshold"], other["ratios"][0]["verdict"]) == (9, "same")
     assert (comparison["baseline"], comparison["ratios"][0]["verdict"]) == ("../9.1.0", "slower")
 
 

@@ -40,7 +40,7 @@ def test_verdicts(candidate, verdict):
 def test_each_side_takes_each_place_in_turn():
     order = []
     old, new = (Side(name, lambda name=name: not order.append(name)) for name in "AB")
-    benchmark = Benchmark("", old, [new])
+    benchmark = Benchmark("", old, [new], 0.1)
     for _ in range(3):
         benchmark.run_round()
     assert "".join(order) == "ABA" + "BAA" + "AAB"

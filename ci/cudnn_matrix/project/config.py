@@ -72,6 +72,7 @@ class WorkloadTable(Table, frozen=True):
     run: Arguments
     pattern: str | None = None
     higher_is_better: bool = False
+    threshold: Positive | None = None
 
     def __post_init__(self) -> None:
         if self.pattern is not None and not compiled(self.pattern).groups:

@@ -18,6 +18,7 @@ from cudnn_matrix.release.results import MAX_BYTES, Series
 from cudnn_matrix.system.errors import CannotRunError
 
 MAX_FIGURES = 1000
+WALL_TIME = "wall time"
 
 
 class _Reading(NamedTuple):
@@ -71,7 +72,7 @@ def read_figures(
     if workload.pattern is not None:
         readings += _from_pattern(workload.pattern, workload.higher_is_better, output)
     grouped: dict[str, list[_Reading]] = defaultdict(list)
-    for each in readings or [_Reading("wall time", "s", False, seconds)]:
+    for each in readings or [_Reading(WALL_TIME, "s", False, seconds)]:
         if not 0 < each.value < math.inf:
             raise CannotRunError(f"'{each.name}' is {each.value}, but must be positive and finite")
         grouped[each.name].append(each)

@@ -62,9 +62,45 @@ class Operation(Struct):
     microseconds: float
 
 
+class Kernel(Struct):
+    name: str
+    launches: Count
+    microseconds: float
+
+
+class Call(Struct):
+    """All of a run's calls for one piece of work. Times are sums, in microseconds."""
+
+    # cuDNN's function, and what it does in words that hold for every release.
+    name: str
+    work: str
+    shape: str = ""
+    algorithm: str = ""
+    calls: Count = 0
+    gpu: float = 0
+    host: float = 0
+    once: float = 0
+    kernels: list[Kernel] = field(default_factory=list)
+
+
+class Profile(Struct):
+    """One traced run. Times are in microseconds."""
+
+    calls: list[Call] = field(default_factory=list)
+    # The kernels that were launched outside cuDNN.
+    other_gpu: float = 0
+    # The wall time of the part of the run in which calls repeat.
+    repeating: float = 0
+    # What it lacks, and why.
+    gaps: list[str] = field(default_factory=list)
+
+
 class Timing(Struct):
     figures: dict[str, Series] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
+    # The wall time of each process that gave a sample.
+    seconds: list[float] = field(default_factory=list)
+    profile: Profile | None = None
 
 
 class Tally(Struct):
@@ -138,6 +174,32 @@ class Blame(Struct):
     candidate: Operation
 
 
+class CallBlame(Struct):
+    """The microseconds that a call added."""
+
+    gpu: float
+    host: float
+    once: float
+    baseline: Call | None
+    candidate: Call
+
+
+class Account(Struct):
+    """Where the time of a slowdown went, in microseconds."""
+
+    # What the loss was measured on. None if there was no trace to set against it.
+    scope: Literal["run", "repeated work", "unknown"] | None = None
+    loss: float = 0
+    gpu: float = 0
+    host: float = 0
+    once: float = 0
+    other_gpu: float = 0
+    # The part of these that is blamed on `calls`.
+    explained: float = 0
+    calls: list[CallBlame] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+
+
 class Comparison(Struct):
     workload: str
     baseline: str
@@ -145,7 +207,9 @@ class Comparison(Struct):
     threshold: Value
     rounds: int
     ratios: list[Ratio]
+    # From the command's own traces, and from ours.
     blame: list[Blame] = field(default_factory=list)
+    account: Account | None = None
 
 
 class Rate(Struct):

@@ -22,6 +22,8 @@ class Benchmark:
     workload: str
     baseline: Side
     candidates: list[Side]
+    # The fraction by which two speeds may differ and count as the same.
+    threshold: float
     rounds: int = 0
     broken: bool = False
 
@@ -37,20 +39,20 @@ class Benchmark:
                 self.candidates.remove(side)
         self.rounds += 1
 
-    def ratios(self, candidate: Side, threshold: float, family: int) -> list[Ratio]:
+    def ratios(self, candidate: Side, family: int) -> list[Ratio]:
         return [
-            judge(name, series, candidate.timing.figures[name], threshold, family)
+            judge(name, series, candidate.timing.figures[name], self.threshold, family)
             for name, series in self.baseline.timing.figures.items()
             if name in candidate.timing.figures
         ]
 
-    def is_open(self, threshold: float, family: int) -> bool:
+    def is_open(self, family: int) -> bool:
         if self.broken or self.rounds == LOOKS[-1]:
             return False
         return self.rounds not in LOOKS or any(
             ratio.verdict is Verdict.INCONCLUSIVE
             for side in self.candidates
-            for ratio in self.ratios(side, threshold, family)
+            for ratio in self.ratios(side, family)
         )
 
 
@@ -62,12 +64,12 @@ def family_of(benchmarks: Sequence[Benchmark]) -> int:
 
 
 def run_rounds(
-    benchmarks: Sequence[Benchmark], threshold: float, has_time: Callable[[], bool]
+    benchmarks: Sequence[Benchmark], has_time: Callable[[], bool]
 ) -> Iterator[Benchmark]:
     """Yields a benchmark before each round. Those up to the first look ignore the budget."""
     running = list(benchmarks)
     while running := [
-        benchmark for benchmark in running if benchmark.is_open(threshold, family_of(benchmarks))
+        benchmark for benchmark in running if benchmark.is_open(family_of(benchmarks))
     ]:
         for benchmark in running:
             if benchmark.rounds >= LOOKS[0] and not has_time():

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cudnn_matrix.project.config import WorkloadTable
+from cudnn_matrix.release.blame.accounting import account
+from cudnn_matrix.release.blame.tracing import profile
 from cudnn_matrix.release.figures import in_unit_of, read_figures
 from cudnn_matrix.release.results import (
     Comparison,
@@ -95,6 +97,8 @@ class _Sampler:
                 figures = {name: self._in_common_unit(name, s) for name, s in figures.items()}
                 if traced:
                     self.timing.operations = read_operations(run.folder / "traces")
+                else:
+                    self.timing.seconds.append(run.ending.seconds)
             except CannotRunError as error:
                 raise NoSampleError(Status.ERROR, str(error), run.output) from error
         return figures
@@ -123,21 +127,32 @@ def compare_speed(
         for name in plan.workloads
         if (benchmark := _warm_up(plan, name, baseline, candidates, must_open))
     ]
-    threshold = plan.threshold / 100
     with progress("timing", "rounds at most") as on_progress:
-        for _ in run_rounds(benchmarks, threshold, lambda: time.monotonic() < deadline):
+        for _ in run_rounds(benchmarks, lambda: time.monotonic() < deadline):
             on_progress(sum(each.rounds for each in benchmarks), LOOKS[-1] * len(benchmarks))
+    targets = {t.record.name: t for t in (baseline, *candidates) if isinstance(t, Target)}
+
+    def traced(workload: str, side: Side) -> Timing:
+        if side.measure and side.timing.profile is None:
+            command, longest = plan.workloads[workload].run, max(side.timing.seconds)
+            side.timing.profile = profile(targets[side.name], command, plan.cwd, longest)
+        return side.timing
+
     comparisons = []
-    for benchmark in benchmarks:
-        for side in () if benchmark.broken else benchmark.candidates:
-            ratios = benchmark.ratios(side, threshold, family_of(benchmarks))
-            names = benchmark.workload, benchmark.baseline.name, side.name
-            comparison = Comparison(*names, threshold, benchmark.rounds, ratios)
-            if any(each.verdict is Verdict.SLOWER for each in ratios):
-                comparison.blame = blame(
-                    benchmark.baseline.timing.operations, side.timing.operations
-                )
+    for benchmark in (each for each in benchmarks if not each.broken):
+        workload, first = benchmark.workload, benchmark.baseline
+        for side in benchmark.candidates:
+            ratios = benchmark.ratios(side, family_of(benchmarks))
+            names = workload, first.name, side.name
+            comparison = Comparison(*names, benchmark.threshold, benchmark.rounds, ratios)
+            if slower := [each for each in ratios if each.verdict is Verdict.SLOWER]:
+                old, new = traced(workload, first), traced(workload, side)
+                comparison.blame = blame(old.operations, new.operations)
+                comparison.account = account(old, new, slower)
             comparisons.append(comparison)
+        # A later run may take this one as its stored baseline, which it then cannot trace.
+        if isinstance(baseline, Target) and baseline.runtime.gpu:
+            traced(workload, first)
     return comparisons
 
 
@@ -171,7 +186,10 @@ def _warm_up(
                 new.steps.append(
                     unopened(workload, "the baseline" if sampler.opened else "the command")
                 )
-    return Benchmark(workload, first, sides) if ready and (sides or not candidates) else None
+    if not ready or (candidates and not sides):
+        return None
+    threshold = plan.workloads[workload].threshold or plan.threshold
+    return Benchmark(workload, first, sides, threshold / 100)
 
 
 def _shares(workload: str, old: set[str], new: set[str], candidate: Target) -> bool:

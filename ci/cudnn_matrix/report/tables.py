@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from cudnn_matrix.release import explanations
 from cudnn_matrix.release.results import Comparison, Flake, Results, Status, Verdict
-from cudnn_matrix.report import formatting
+from cudnn_matrix.report import blame, formatting
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def outcomes(results: Results) -> list[Table]:
     """What the experiments found."""
     found = [_grid(results), _probes(results)]
     for comparison in results.comparisons:
-        found += [_ratios(comparison), _blame(comparison)]
+        found += [_ratios(comparison), *_account(comparison), _blame(comparison)]
     return [each for each in [*found, _flakes(results)] if each.rows]
 
 
@@ -126,6 +126,13 @@ def _ratios(comparison: Comparison) -> Table:
         )
         table.plots.append(Plot(each.ratio, each.low, each.high, band, status))
     return table
+
+
+def _account(comparison: Comparison) -> list[Table]:
+    return [
+        Table(title, header, [[*row] for row in rows])
+        for title, header, rows in blame.views(comparison)
+    ]
 
 
 def _blame(comparison: Comparison) -> Table:
