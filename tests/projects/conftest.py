@@ -81,7 +81,8 @@ def shell(monkeypatch):
         done = subprocess.run(
             words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
         )
-        assert done.returncode == status, done.stdout[-20_000:]
+        print(done.stdout)
+        assert done.returncode == status
         return done.stdout
 
     return run
