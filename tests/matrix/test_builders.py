@@ -89,6 +89,8 @@ def test_commands_and_the_evidence_that_the_settings_ask_for(scratch, invoke, st
     assert "1 skipped: no card" in lane()
     tests(gentle + no_gpu)
     assert "1 skipped: failed for want of a GPU" in lane()
+    tests('evidence = "loaded"\n' + no_gpu.replace("[[", '[["./a b"], ['))
+    assert "evidence       loaded" in lane()
     tests(no_gpu)
     assert "1 of the tests failed" in lane(passes=False)
     tests(gentle + 'commands = [["./absent"], ["false"]]')
@@ -118,7 +120,8 @@ def test_a_failed_build_shows_its_first_errors_and_the_successors(
     }
     fakes.write(scratch, files)
     invoke("init")
-    invoke("release-test", "--no-venv", "--cudnn", "../an sdk", status=1)
+    done = invoke("release-test", "--no-venv", "--cudnn", "../an sdk", status=1)
+    assert f"{gone}: the last release that had it is 7.6.5; use {successor}" in done.stdout
     step = stored("release-test")["lanes"][0]["steps"][0]
     assert step["detail"] == f"the build failed: this cuDNN lacks {gone}"
     assert "main.c:4:11: error" in step["log"]

@@ -61,6 +61,18 @@ def test_cmakes_options_that_are_off(scratch):
     assert (build.requires, build.redirect) == ((), ())
 
 
+@pytest.mark.parametrize(
+    ("back_end", "file", "option", "value"),
+    [
+        ("mesonpy", "meson.options", "option('with_cudnn', type: 'boolean', value: false)", "true"),
+        ("scikit_build_core.build", "CMakeLists.txt", 'option(with_cudnn "" OFF)', "ON"),
+    ],
+)
+def test_the_switches_beneath_a_python_back_end(scratch, back_end, file, option, value):
+    files = {"pyproject.toml": f"build-system.build-backend = '{back_end}'", file: option}
+    assert settings(scratch, files).build.cuda_defines == {"with_cudnn": value}
+
+
 def test_a_packages_tests(scratch):
     files = ("setup.py", "a/tests/deep/test_b.py", "test/test_c.py", "d_test.py")
     assert settings(scratch, dict.fromkeys(files, "")).test.paths == (

@@ -99,10 +99,12 @@ def test_ctest_gives_evidence_and_faults(adopted, tmp_path):
     assert "no passing test recorded cudnn_loaded" in lane("-R", "idle", passes=False)
 
     tests(OPENS, shell_test("fails", "false"), "add_test(NAME absent COMMAND nowhere)\n")
-    assert "2 of the tests failed" in lane(passes=False)
+    output = lane(passes=False)
+    assert "2 of the tests failed" in output
+    assert "no passing test" not in output
 
     other = fakes.write(tmp_path / "other", fakes.cudnn("9.10.1")) / "lib"
-    tests(OPENS, shell_test("strays", f"LD_LIBRARY_PATH='{other}' ./plain"))
+    tests(OPENS, shell_test("strays", f"LD_LIBRARY_PATH='{other}' ./plain; false"))
     assert f"{other}/libcudnn.so.9, not the lane's 9.10.2" in lane(passes=False)
 
     fakes.write(tmp_path / "driver", fakes.driver(90))

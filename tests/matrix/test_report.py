@@ -9,7 +9,6 @@ import msgspec
 import pytest
 from playwright.sync_api import sync_playwright
 
-from cudnn_matrix.release import logs
 from cudnn_matrix.release.results import (
     Comparison,
     LaneRecord,
@@ -21,6 +20,7 @@ from cudnn_matrix.release.results import (
     Verdict,
 )
 from cudnn_matrix.report import files
+from cudnn_matrix.system import logs
 
 HOSTILE = "<script>document.title='ran'</script> | \x1b[31m\x00"
 
@@ -178,15 +178,24 @@ def test_the_replay_of_a_comparison_keeps_its_options(invoke, sides):
         ),
         ('a.cu(3): error: "x" is undefined\n1 error', ['a.cu(3): error: "x" is undefined']),
         ("a.o: undefined reference to `f'\nend", ["a.o: undefined reference to `f'"]),
-        ("CMake Error at a:1:\n\n  No cuDNN\nend", ["CMake Error at a:1:", "No cuDNN"]),
+        ("CMake Error at a:1:\n\n  No\n  cuDNN\nend", ["CMake Error at a:1:", "No", "cuDNN"]),
         ("1/2 Test #1: sums ....***Failed    0.01 sec\nwrong\nend", ["sums: Failed", "wrong"]),
         ("a.py::test_error PASSED\n>   assert x\nE   assert 0\nend", ["E   assert 0"]),
         ("Traceback:\n  raise OSError(x)\nOSError: full\nend", ["OSError: full"]),
         ("no\nword\nof\n\nit\n", ["word", "of", "it"]),
         ("error: " + "x" * 10**6, ["error: " + "x" * 233 + "..."]),
         ("", []),
+        (' 9 |  puts("error: x");\n  sh: 1: nvcc: not found\nend', ["sh: 1: nvcc: not found"]),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_the_lines_that_explain_a_failure(log, errors):
     assert list(logs.first_errors(log)) == errors
+
+
+@pytest.mark.parametrize("noise", [0, 19_990, 10**6])
+def test_a_long_log_keeps_its_first_error(noise):
+    kept = logs.abridged("start\n" * 9000 + "a.c:1: error: first\n" + "-" * noise + "\nend")
+    assert logs.first_errors(kept)[0] == "a.c:1: error: first"
+    assert kept.endswith("end")
+    assert len(kept) < 21_000

@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cudnn_matrix.analysis.findings import shown
 from cudnn_matrix.analysis.includes import read_text
+from cudnn_matrix.lane.builders.python import MESON_BACKEND
 from cudnn_matrix.lane.builders.wheel import WheelBuilder
 from cudnn_matrix.lane.conan import recipe_in
 from cudnn_matrix.lane.escapes import BUILD_FILE
@@ -48,6 +49,7 @@ def guess(root: Path) -> Guess | None:
         found.build.append(Setting("source", shown(file.parent, root), "that is its folder"))
     own = {path: text for path, text in scripts.items() if path.is_relative_to(file.parent)}
     if system == "cmake":
+        _cmake_setup(found, root, own)
         _cmake(found, root, own)
     elif system == "meson":
         _meson(found, root, own)
@@ -55,7 +57,10 @@ def guess(root: Path) -> Guess | None:
         _make(found, root, file, own)
     else:
         _python(found, root, files)
-        _redirect(found, root, {p: text for p, text in own.items() if p.name == "setup.py"})
+        if underlying := {WheelBuilder.backend: _cmake, MESON_BACKEND: _meson}.get(_backend(root)):
+            underlying(found, root, own)
+        else:
+            _redirect(found, root, {p: text for p, text in own.items() if p.name == "setup.py"})
     if recipe_in(root):
         found.build.append(Setting("conan-home", "user", "the recipe needs your cache and remotes"))
     if system != "python":
@@ -67,11 +72,18 @@ def _code(file: Path) -> str:
     return re.sub(r"#.*", "", read_text(file))
 
 
+def _pyproject(root: Path) -> dict[str, Any]:
+    return read_toml(path) if (path := root / "pyproject.toml").is_file() else {}
+
+
+def _backend(root: Path) -> str:
+    return str(_pyproject(root).get("build-system", {}).get("build-backend"))
+
+
 def _choose(root: Path, scripts: dict[Path, str]) -> tuple[str, Path] | None:
     """The build that compiles against cuDNN, or else the one at the root."""
     pyproject = root / "pyproject.toml"
-    tables = read_toml(pyproject) if pyproject.is_file() else {}
-    if tables.get("build-system", {}).get("build-backend") in (WheelBuilder.backend, "mesonpy"):
+    if _backend(root) in (WheelBuilder.backend, MESON_BACKEND):
         return "python", pyproject
     systems = {"CMakeLists.txt": "cmake", "meson.build": "meson"} | dict.fromkeys(
         _MAKEFILES, "make"
@@ -91,7 +103,7 @@ def _choose(root: Path, scripts: dict[Path, str]) -> tuple[str, Path] | None:
         if "cudnn" in text.lower() and not _ASIDE.search(shown(path, root))
     ]
     python = [root / "setup.py"] if (root / "setup.py").is_file() else []
-    python += [pyproject] if tables.keys() & {"project", "build-system"} else []
+    python += [pyproject] if _pyproject(root).keys() & {"project", "build-system"} else []
     candidates = [
         *(each for each in native if each[1].parent == root and each[0] != "make"),
         *(
@@ -106,7 +118,7 @@ def _choose(root: Path, scripts: dict[Path, str]) -> tuple[str, Path] | None:
     return next(iter(candidates), None)
 
 
-def _cmake(found: Guess, root: Path, scripts: dict[Path, str]) -> None:
+def _cmake_setup(found: Guess, root: Path, scripts: dict[Path, str]) -> None:
     found.build.append(Setting("copy", True, "a build may write among its sources"))
     old = r"(?i)cmake_minimum_required\s*\(\s*VERSION\s+(2(\.\d+)+|3\.[0-4](\.\d+)*)(?![\d.])"
     for path, text in scripts.items():
@@ -114,6 +126,9 @@ def _cmake(found: Guess, root: Path, scripts: dict[Path, str]) -> None:
             why = f"{shown(path, root)} asks for CMake {match[1]}, which CMake 4 refuses"
             found.build.append(Setting("requires", ["cmake<4"], why))
             break
+
+
+def _cmake(found: Guess, root: Path, scripts: dict[Path, str]) -> None:
     off = rf'(?i)\w*option\s*\(\s*({_SWITCH})\s+(?:"[^"]*"|\S+)\s*(?:(?:OFF|FALSE|NO|0)\s*)?\)'
     on = rf'(?i)option\s*\(\s*({_SWITCH})\s+(?:"[^"]*"|\S+)\s*(?:ON|TRUE|YES|1)\s*\)'
     for path, text in scripts.items():
@@ -179,7 +194,7 @@ def _python(found: Guess, root: Path, files: list[Path]) -> None:
 
 
 def _test_requirements(root: Path) -> list[str]:
-    tables = read_toml(path) if (path := root / "pyproject.toml").is_file() else {}
+    tables = _pyproject(root)
     groups = tables.get("project", {}).get("optional-dependencies", {}) | tables.get(
         "dependency-groups", {}
     )

@@ -1,23 +1,17 @@
 """Says why a build failed: its first real errors, and what `scan` knows of the names in them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from cudnn_matrix.sdk.cudnn import Cudnn
 from cudnn_matrix.system.errors import ProjectError
+from cudnn_matrix.system.logs import errors_in, lines_of
 
 MAX_ERRORS = 8
 _LAST_LINES = 15
 _MAX_WIDTH = 300
-_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
-_ERROR = re.compile(
-    r"^\S.*?(:\d+(:\d+)?|\(\d+\)): (fatal |catastrophic )?error\b"  # the compilers
-    r"|undefined reference to|\bld(\.\w+)?: (cannot find|error)"
-    r"|^(nvcc|ptxas|nvlink) (fatal|error)|^(cc1\w*|gcc|g\+\+|cc|c\+\+|clang\S*): (fatal )?error"
-    r"|^CMake Error|\bERROR: |^ninja: error|: (command )?not found$|^\w+Error: "
-    r"|^make\S*: (\*\*\* (No |.*Stop\.$)|\S+: No such file)|^\S+:\d+: \*\*\* "
-)
+_FUNCTION = r"cudnn\w+(?<!_t)\b"
 
 
 class BuildError(ProjectError):
@@ -27,15 +21,13 @@ class BuildError(ProjectError):
 def build_error(output: str, tree: Path, cudnn: Cudnn | None, causes: Sequence[str]) -> BuildError:
     # Files are named from the project's root, and not by the way to its copy.
     way = rf"{re.escape(str(tree))}/|(\.\./)+{re.escape(tree.name)}/"
-    lines = re.sub(way, "", _COLOUR.sub("", output)).splitlines()
-    errors = list(dict.fromkeys(_errors(lines)))
+    lines = lines_of(re.sub(way, "", output))
+    errors = list(dict.fromkeys(lines[each].strip()[:_MAX_WIDTH] for each in errors_in(lines)))
     known = _known("\n".join(errors), tree, cudnn) if cudnn else {}
     brief = "the build failed"
     if causes:
         brief += ", where another toolkit's headers met the lane's"
-    elif functions := [name for name in known if re.fullmatch(r"cudnn\w+(?<!_t)", name)] or list(
-        known
-    ):
+    elif functions := [name for name in known if re.match(_FUNCTION, name)] or list(known):
         more = f" and {len(functions) - 3} more" if functions[3:] else ""
         brief += f": this cuDNN lacks {', '.join(functions[:3])}{more}"
     parts = [brief, *causes]
@@ -49,19 +41,14 @@ def build_error(output: str, tree: Path, cudnn: Cudnn | None, causes: Sequence[s
     return BuildError("\n".join(parts))
 
 
-def _section(title: str, items: Sequence[str]) -> str:
-    return "\n".join([title, *(f"  {line}" for item in items for line in item.split("\n"))])
+def advice_in(log: str) -> list[str]:
+    """What a BuildError says of the first functions that are gone, alike on every lane."""
+    found = re.findall(rf"\b({_FUNCTION}) is not in cuDNN \S+; (.+)", log)
+    return [f"{name}: {advice}" for name, advice in found[:3]]
 
 
-def _errors(lines: Sequence[str]) -> Iterator[str]:
-    for index, printed in enumerate(lines):
-        # pip indents what a back end prints.
-        if (line := printed.strip()).startswith("CMake Error"):
-            # Its text follows, indented.
-            text = [each for each in lines[index + 1 : index + 6] if each.startswith("  ")]
-            yield "\n".join([line, *text])
-        elif _ERROR.search(line):
-            yield line[:_MAX_WIDTH]
+def _section(title: str, lines: Sequence[str]) -> str:
+    return "\n  ".join([title, *lines])
 
 
 def _known(errors: str, tree: Path, cudnn: Cudnn) -> dict[str, str]:

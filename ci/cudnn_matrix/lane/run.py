@@ -198,9 +198,10 @@ def run_tests(
         raise ProjectError(f"the tests ended without a report: {runner.name} {ending}")
     outcomes = Outcomes.read(junit, lenient and not (sdk and sdk.runtime.can_execute))
     excused = bool(outcomes.skipped[NEEDS_GPU])
-    if sdk and (ending.status == 0 or excused) and outcomes.passed:
+    if sdk:
         # It may have been a failed test that mapped ours, but another's counts whoever did.
-        mapped = [each for each in ending.mapped if not (excused and sdk.cudnn.owns(each))]
+        sure = outcomes.passed and not outcomes.failed
+        mapped = [each for each in ending.mapped if sure or not sdk.cudnn.owns(each)]
         outcomes.note_mapped(sdk.cudnn, mapped)
     # pytest exits with 5 if it finds no test.
     expected = excused or (
@@ -228,8 +229,9 @@ def _judge(lane: Lane, outcomes: Outcomes, complaint: str | None) -> list[str]:
     if other_releases := outcomes.other_releases(sdk.cudnn):
         ours = dotted(sdk.cudnn.version)
         faults.append(f"the tests loaded cuDNN {', '.join(other_releases)}, not the lane's {ours}")
-    elif reached < needed:
+    elif reached < needed and not outcomes.failed:
         missing = f"cudnn_{Evidence(reached + 1)}"
+        missing += " or opened cuDNN" if reached is Evidence.BUILT else ""
         faults.append(f"evidence must reach '{needed}', but no passing test recorded {missing}")
     if lane.without_cudnn and reached is Evidence.BUILT:
         faults.append(lane.without_cudnn)

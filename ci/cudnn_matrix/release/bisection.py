@@ -27,7 +27,8 @@ from cudnn_matrix.sdk.model import Version, best_match, dotted
 from cudnn_matrix.sdk.provider import Provider
 from cudnn_matrix.system.console import say
 from cudnn_matrix.system.errors import CannotRunError, MachineError, ProjectError
-from cudnn_matrix.system.files import LOG_TAIL, require_space
+from cudnn_matrix.system.files import require_space
+from cudnn_matrix.system.logs import abridged
 
 # As for `git bisect run`.
 CANNOT_TEST = 125
@@ -52,7 +53,7 @@ class Fails:
 
     def __call__(self, target: Target, end: str | None) -> Probe:
         run, tests = run_with_reports(target, self.command, Path.cwd(), {}, None)
-        detail, log = f"the command {run.ending}", run.output[-LOG_TAIL:]
+        detail, log = f"the command {run.ending}", abridged(run.output)
         if run.ending.status == CANNOT_TEST:
             raise NoSampleError(Status.SKIPPED, detail, log)
         if failed := [name for name in tests if tests[name]]:

@@ -4,9 +4,11 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from cudnn_matrix.release import flakes, logs
+from cudnn_matrix.lane.failure import advice_in
+from cudnn_matrix.release import flakes
 from cudnn_matrix.release.results import Results, Status
 from cudnn_matrix.release.verdict import Check, checks
+from cudnn_matrix.system import logs
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,7 @@ class Cause:
     """One step that went wrong, on every lane where it went wrong in the same way."""
 
     checks: list[Check]
-    # The first error messages of its log.
+    # The first error messages of its log, and the successors of the functions that are gone.
     errors: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -27,7 +29,8 @@ def causes(results: Results) -> list[Cause]:
     """The worst first, so that those which decided the verdict lead."""
     grouped: dict[tuple[Status, str, str, tuple[str, ...]], list[Check]] = {}
     for each in faults(results):
-        key = each.step.status, each.step.name, each.step.detail, logs.first_errors(each.step.log)
+        errors = *logs.first_errors(each.step.log), *advice_in(each.step.log)
+        key = each.step.status, each.step.name, each.step.detail, errors
         grouped.setdefault(key, []).append(each)
     return [Cause(found, errors) for (*_, errors), found in grouped.items()]
 

@@ -13,7 +13,7 @@ from cudnn_matrix.release.reports import run_with_reports
 from cudnn_matrix.release.results import Flake, LaneRecord, Rate, Status, Tally
 from cudnn_matrix.release.target import NoSampleError, Target, unopened
 from cudnn_matrix.system.console import progress
-from cudnn_matrix.system.files import LOG_TAIL
+from cudnn_matrix.system.logs import abridged
 
 STEP = "trials"
 # Stands for the tests when there is no JUnit XML, or when it does not account for a failure.
@@ -103,7 +103,7 @@ def _trial(trials: Trials, target: Target, seed: int) -> tuple[dict[str, bool], 
         detail = f"{MAX_HANGS} runs hung before any passed, so the trials were given up"
         raise NoSampleError(Status.FAILED, detail, run.output)
     failed[WHOLE] = run.ending.status != 0 and not any(failed.values())
-    return failed, f"{run.output[-LOG_TAIL:]}\nWith seed {seed}, the command {run.ending}"
+    return failed, f"{abridged(run.output)}\nWith seed {seed}, the command {run.ending}"
 
 
 def _to_replay(record: LaneRecord) -> list[int]:

@@ -10,7 +10,7 @@ from cudnn_matrix.release.target import Run, Target, listed
 from cudnn_matrix.sdk.model import Version, parse_version
 from cudnn_matrix.sdk.provider import Runtime
 from cudnn_matrix.system.errors import CannotRunError
-from cudnn_matrix.system.files import LOG_TAIL
+from cudnn_matrix.system.logs import abridged
 
 
 def is_compatible(built: Version, running: Version) -> bool:
@@ -38,7 +38,7 @@ def cross(probe: Sequence[str], build: Target, name: str, runtime: Runtime) -> C
     step = Step(title, Status.PASSED, detail)
     if outcome not in (["works"] if compatible else ["refuses", "falls back"]):
         detail = f"it must {'work' if compatible else 'refuse'}, but: {detail}"
-        step = Step(title, Status.FAILED, detail, run.output[-LOG_TAIL:])
+        step = Step(title, Status.FAILED, detail, abridged(run.output))
     return Cell(build.record.name, name, outcome, compatible, step)
 
 

@@ -17,7 +17,7 @@ from cudnn_matrix.release.target import Target, record_of, unopened
 from cudnn_matrix.sdk.provider import Runtime
 from cudnn_matrix.system.console import say
 from cudnn_matrix.system.errors import MatrixError, ProjectError
-from cudnn_matrix.system.files import tail
+from cudnn_matrix.system.logs import abridged
 
 
 @dataclass
@@ -53,7 +53,9 @@ def run_lane_steps(
         lane = harness.lane(sdk, log, Path(entry.product) if entry.product else None)
     except (MatrixError, OSError) as error:
         say(f"{name}: {error}")
-        record.steps = [failure("build", error, "" if isinstance(error, BuildError) else tail(log))]
+        record.steps = [
+            failure("build", error, "" if isinstance(error, BuildError) else abridged(log))
+        ]
         return LaneOutcome(record, sdk.runtime)
     if lane.product.is_file():
         entry.product, entry.product_digest = str(lane.product), file_digest(lane.product)
@@ -71,9 +73,9 @@ def run_lane_steps(
         try:
             detail = work()
             if not any(each.name == step for each in record.steps):
-                record.steps.append(Step(step, Status.PASSED, detail, tail(log)))
+                record.steps.append(Step(step, Status.PASSED, detail, abridged(log)))
         except (MatrixError, OSError) as error:
-            record.steps.append(failure(step, error, tail(log)))
+            record.steps.append(failure(step, error, abridged(log)))
         journal.keep(sdk.name, entry)
         say(f"{name}: {step}: {record.steps[-1].detail}")
     return LaneOutcome(record, sdk.runtime, target)
@@ -120,7 +122,7 @@ class _Steps:
         counts = f"{result.outcomes.passed} passed, {skipped.total()} skipped"
         detail = "; ".join([counts, *([] if opened else ["no cuDNN was opened"]), *result.notes])
         if not result.outcomes.passed:
-            target.record.steps.append(Step("tests", Status.SKIPPED, detail, tail(self.log)))
+            target.record.steps.append(Step("tests", Status.SKIPPED, detail, abridged(self.log)))
         return detail
 
     def trials(self) -> str:

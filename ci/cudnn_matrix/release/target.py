@@ -17,11 +17,10 @@ from cudnn_matrix.sdk.cudnn import Cudnn
 from cudnn_matrix.sdk.model import dotted
 from cudnn_matrix.sdk.provider import Runtime
 from cudnn_matrix.system.errors import CannotRunError
-from cudnn_matrix.system.files import LOG_TAIL, tail
+from cudnn_matrix.system.files import tail
+from cudnn_matrix.system.logs import MAX_OUTPUT, abridged
 from cudnn_matrix.system.process import Env, attempt, prepended
 from cudnn_matrix.system.watch import Ending, watch
-
-MAX_OUTPUT = 64 * 2**20
 
 _REFUSALS = (
     r"cuDNN version incompatibility",  # PyTorch
@@ -45,7 +44,7 @@ class NoSampleError(Exception):
 
     def __init__(self, status: Status, detail: str, log: str = "") -> None:
         super().__init__(detail)
-        self.status, self.log = status, log[-LOG_TAIL:]
+        self.status, self.log = status, abridged(log)
 
     def step(self, name: str) -> Step:
         return Step(name, self.status, str(self), self.log)

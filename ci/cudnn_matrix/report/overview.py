@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from cudnn_matrix.release import logs
 from cudnn_matrix.release.results import Results, Status
 from cudnn_matrix.release.verdict import SPEED, Check, checks
+from cudnn_matrix.system import logs
 
 _ORDER = ("hygiene", "build", "tests", "trials", "other cuDNNs", SPEED)
 _BEFORE, _AFTER, _MAX_ERRORS = 1, 3, 20

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cudnn_matrix.release.causes import causes, faults, replay
-from cudnn_matrix.release.logs import lines_of
 from cudnn_matrix.release.results import Results, Status
 from cudnn_matrix.release.verdict import Check, checks, reason
 from cudnn_matrix.report import overview
 from cudnn_matrix.report.tables import Plot, lanes, outcomes
+from cudnn_matrix.system.logs import lines_of
 
 _WIDTH, _MARGIN, _TICK_GAP = 240, 16, 32
 # The roundest come first, and the rest where there is room.

@@ -43,7 +43,7 @@ def summary(result: LaneResult) -> str:
             for name in ("cudnn_loaded", "cudnn_library")
         )
         opened = ", ".join(sorted({str(each.parent) for each in result.mapped}))
-        unproven = f"by no passing test ({opened})" if opened else "none"
+        unproven = f"perhaps only by a test that did not pass ({opened})" if opened else "none"
         limit = "no GPU here" if sdk.gpu is None else sdk.gpu.name
         if sdk.gpu_refusal:
             limit += f" is unsupported here: {sdk.gpu_refusal}"

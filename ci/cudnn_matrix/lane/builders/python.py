@@ -18,6 +18,8 @@ from cudnn_matrix.lane.rivals import outrank
 from cudnn_matrix.system.console import say
 from cudnn_matrix.system.process import PIP, cores
 
+MESON_BACKEND = "mesonpy"
+
 
 class PythonBuilder:
     product_kind = "wheel"
@@ -27,8 +29,9 @@ class PythonBuilder:
     dependencies: Sequence[str] = ()
 
     def __init__(self, pyproject: Mapping[str, Any]) -> None:
-        requires = pyproject.get("build-system", {}).get("requires", ["setuptools", "wheel"])
-        self.build_requires: Sequence[str] = requires
+        system = pyproject.get("build-system", {})
+        self.build_requires: Sequence[str] = system.get("requires", ["setuptools", "wheel"])
+        self._prefix = "setup-args=-D" if system.get("build-backend") == MESON_BACKEND else ""
 
     def build(self, job: BuildJob) -> Path:
         settings = job.project.matrix.build
@@ -37,7 +40,7 @@ class PythonBuilder:
         build = start(job, environment)
         say("building the wheel")
         shutil.rmtree(dist := job.folder / "dist", ignore_errors=True)
-        options = [f"--config-settings={name}={value}" for name, value in defines_of(job).items()]
+        options = [f"--config-settings={self._prefix}{k}={v}" for k, v in defines_of(job).items()]
         pip = [*PIP, *([f"--python={environment.python}"] if job.environments.isolated else [])]
         wheel = ["wheel", "--verbose", "--no-deps", "--no-build-isolation", f"--wheel-dir={dist}"]
         parallel = {"CMAKE_BUILD_PARALLEL_LEVEL": str(cores())}
