@@ -159,6 +159,15 @@ def test_pytest_gets_the_installed_package_and_its_own_data(scratch, invoke):
     assert "cuDNN loaded   none" in output
 
 
+def test_a_back_end_gets_what_it_asks_for(scratch, invoke, registry):
+    registry.add_wheel("engine", "1", {"engine/__init__.py": ""}, [])
+    asks = "def get_requires_for_build_wheel(config_settings=None): return ['engine']\n"
+    back_end = asks + BACK_END.replace("    open(", "    import engine; open(", 1)
+    fakes.write(scratch, PURE | {"own.py": back_end})
+    invoke("init")
+    assert "1 passed, 0 failed" in lane(isolated=True)
+
+
 @pytest.mark.parametrize(
     ("library", "brought", "passes", "said"),
     [

@@ -60,7 +60,11 @@ def test_the_cause_is_named_where_headers_meet_and_the_remedy_works(scratch, inv
 
 
 def test_cmake_that_names_another_install(scratch, invoke, planted):
-    cmake = f"project(a C)\ninclude_directories({planted}/include)\nadd_library(a main.c)\n"
+    cmake = f"""project(a C)
+        include_directories({planted}/include)
+        link_directories({planted}/lib)
+        add_executable(a main.c)
+        target_link_libraries(a cudnn)"""
     fakes.write(
         scratch,
         {"CMakeLists.txt": f"cmake_minimum_required(VERSION 3.20)\n{cmake}", "main.c": SOURCE},
@@ -69,6 +73,8 @@ def test_cmake_that_names_another_install(scratch, invoke, planted):
     assert "led there by CMakeLists.txt:3" in lane(passes=False)
     edit(scratch / CONFIG, "[build]\n", f'[build]\nredirect = ["{planted}"]\n')
     assert "Lane folder-" in lane()
+    edit(scratch / "main.c", "return", "retrun")
+    assert "another toolkit" not in lane(passes=False)
 
 
 def test_a_copy_of_the_header_in_the_project(scratch, invoke):

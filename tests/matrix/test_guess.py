@@ -73,6 +73,10 @@ def test_the_switches_beneath_a_python_back_end(scratch, back_end, file, option,
     assert settings(scratch, files).build.cuda_defines == {"with_cudnn": value}
 
 
+def test_what_the_build_links_today_is_not_forbidden(scratch):
+    assert settings(scratch, {"Makefile": "LIBS = -lglog"}).hygiene.forbidden == ("gflags",)
+
+
 def test_a_packages_tests(scratch):
     files = ("setup.py", "a/tests/deep/test_b.py", "test/test_c.py", "d_test.py")
     assert settings(scratch, dict.fromkeys(files, "")).test.paths == (

@@ -11,7 +11,7 @@ from cudnn_matrix.lane.builders.python import MESON_BACKEND
 from cudnn_matrix.lane.builders.wheel import WheelBuilder
 from cudnn_matrix.lane.conan import recipe_in
 from cudnn_matrix.lane.escapes import BUILD_FILE
-from cudnn_matrix.project.config import read_toml
+from cudnn_matrix.project.config import HygieneTable, read_toml
 from cudnn_matrix.system.files import source_files
 
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
@@ -34,6 +34,7 @@ class Setting(NamedTuple):
 class Guess:
     build: list[Setting] = field(default_factory=list)
     test: list[Setting] = field(default_factory=list)
+    hygiene: list[Setting] = field(default_factory=list)
     # Gathered into one table, each with its reason.
     defines: list[Setting] = field(default_factory=list)
 
@@ -65,6 +66,7 @@ def guess(root: Path) -> Guess | None:
         found.build.append(Setting("conan-home", "user", "the recipe needs your cache and remotes"))
     if system != "python":
         found.test.append(Setting("requires", [], ""))
+    _forbid(found, own)
     return found
 
 
@@ -207,6 +209,14 @@ def _test_requirements(root: Path) -> list[str]:
 def _suite(test: Path) -> str:
     folders = [each for each in reversed(test.parents) if re.fullmatch("tests?", each.name)]
     return str(folders[0] if folders else test)
+
+
+def _forbid(found: Guess, scripts: dict[Path, str]) -> None:
+    """No baseline can hold what a library links, since nothing is built yet."""
+    usual, text = HygieneTable().forbidden, "\n".join(scripts.values())
+    used = [each for each in usual if re.search(rf"(?i)(\b|_|-l|lib){each}(\b|_)", text)]
+    why = f"the build uses {' and '.join(used)} already" if used else ""
+    found.hygiene.append(Setting("forbidden", [each for each in usual if each not in used], why))
 
 
 def _define(found: Guess, name: str, value: str, reason: str) -> None:

@@ -67,7 +67,7 @@ def _write_settings(root: Path) -> Iterator[str]:
         )
     template = Template((_DATA / "matrix.toml.jinja").read_text(), trim_blocks=True)
     yield _create(root, CONFIG, f"{template.render(guess=found, toml=_toml)}\n".encode())
-    for key, value, reason in (*found.build, *found.defines, *found.test):
+    for key, value, reason in (*found.build, *found.defines, *found.test, *found.hygiene):
         if reason:
             yield f"  Guessed {key} = {_toml(value)}: {reason}."
 

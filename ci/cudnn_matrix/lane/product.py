@@ -14,6 +14,7 @@ from cudnn_matrix.lane.failure import BuildError, build_error
 from cudnn_matrix.lane.model import BuildJob
 from cudnn_matrix.lane.protocols import Builder
 from cudnn_matrix.lane.trace import Trace
+from cudnn_matrix.lane.variables import redirected
 from cudnn_matrix.system.errors import CannotRunError
 from cudnn_matrix.system.files import all_files, source_files
 
@@ -39,7 +40,7 @@ def make_product(builder: Builder, job: BuildJob) -> tuple[Path, str]:
     if inspector:
         trace.add_records(job.records, job.source)
         if not trace.calls:
-            trace.add_ninja(job.build_folder)
+            trace.add_ninja(job.build_folder, redirected(job.project.matrix.build.redirect))
     output = job.log.read_bytes()[start:].decode(errors="replace") if job.log.exists() else ""
     if product is None:
         if job.sdk and "unsupported" in output:

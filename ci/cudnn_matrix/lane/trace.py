@@ -44,15 +44,22 @@ class Trace:
     def _add_headers(self, folder: Path, names: Sequence[str]) -> None:
         self.headers |= {folder / name for name in names if _OF_NVIDIA.search(f"/{name}")}
 
-    def add_ninja(self, build: Path) -> None:
-        """The builds at and below `build`, but for those of CMake's try_compile."""
+    def add_ninja(self, build: Path, redirected: Sequence[str]) -> None:
+        """The builds at and below `build`, but for those of CMake's try_compile.
+
+        Ninja knows the arguments as they were before the wrapper took out the `redirected` folders.
+        """
         ninja = shutil.which("ninja", path=tools_folder()) or "ninja"
         for folder, _, names in walk(build):
             if "build.ninja" not in names or _is_probe(folder):
                 continue
             listing = attempt([ninja, "-t", "deps"], cwd=folder).stdout
             self._add_headers(folder, list(set(re.findall(r"^    (.+)", listing, re.M))))
-            for line in attempt([ninja, "-t", "commands"], cwd=folder).stdout.splitlines():
+            commands = attempt([ninja, "-t", "commands"], cwd=folder).stdout
+            if redirected and str(wrappers()) in commands:
+                either = "|".join(map(re.escape, redirected))
+                commands = re.sub(rf"({either})(?![\w.-])", "CUDA_HOME", commands)
+            for line in commands.splitlines():
                 with suppress(ValueError):
                     self.calls.append(Call(folder, shlex.split(line)))
 

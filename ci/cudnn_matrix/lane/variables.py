@@ -65,10 +65,15 @@ def build_variables(sdk: Sdk, toolkit: Toolkit, path: str) -> dict[str, str]:
     return variables
 
 
+def redirected(folders: Sequence[str]) -> list[str]:
+    """These, and the user's."""
+    asked = [*folders, *os.environ.get(REDIRECT_VARIABLE, "").split(os.pathsep)]
+    return list(dict.fromkeys(each.rstrip("/") for each in asked if each.strip("/")))
+
+
 def redirection(folders: Sequence[str], path: str) -> dict[str, str]:
     """What makes the compilers take CUDA_HOME for these folders, and for the user's."""
-    asked = [*folders, *os.environ.get(REDIRECT_VARIABLE, "").split(os.pathsep)]
-    if not (names := os.pathsep.join(dict.fromkeys(e.rstrip("/") for e in asked if e))):
+    if not (names := os.pathsep.join(redirected(folders))):
         return {}
     return {REDIRECT_VARIABLE: names, "PATH": os.pathsep.join([str(wrappers()), path])}
 

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
+from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
-from cudnn_matrix.lane.building import arguments_of, defines_of, start
+from cudnn_matrix.lane.building import Build, arguments_of, defines_of, start
 from cudnn_matrix.lane.environment import Environment, tests_require
 from cudnn_matrix.lane.model import BuildJob
 from cudnn_matrix.lane.rivals import outrank
 from cudnn_matrix.system.console import say
+from cudnn_matrix.system.errors import ProjectError
 from cudnn_matrix.system.process import PIP, cores
 
 MESON_BACKEND = "mesonpy"
@@ -31,21 +33,41 @@ class PythonBuilder:
     def __init__(self, pyproject: Mapping[str, Any]) -> None:
         system = pyproject.get("build-system", {})
         self.build_requires: Sequence[str] = system.get("requires", ["setuptools", "wheel"])
-        self._prefix = "setup-args=-D" if system.get("build-backend") == MESON_BACKEND else ""
+        self._backend: str = system.get("build-backend", "setuptools.build_meta:__legacy__")
+        self._backend_path: list[str] | None = system.get("backend-path")
 
     def build(self, job: BuildJob) -> Path:
         settings = job.project.matrix.build
         requires = [*self.build_requires, *settings.requires]
         environment = job.environments.shared("build", requires, settings.header_requires)
+        # Such as setup.py's `setup_requires`.
+        if job.environments.isolated and (more := self._asks_for(start(job, environment))):
+            environment = job.environments.shared(
+                "build-more", [*requires, *more], settings.header_requires
+            )
         build = start(job, environment)
         say("building the wheel")
         shutil.rmtree(dist := job.folder / "dist", ignore_errors=True)
-        options = [f"--config-settings={self._prefix}{k}={v}" for k, v in defines_of(job).items()]
+        prefix = "setup-args=-D" if self._backend == MESON_BACKEND else ""
+        options = [f"--config-settings={prefix}{k}={v}" for k, v in defines_of(job).items()]
         pip = [*PIP, *([f"--python={environment.python}"] if job.environments.isolated else [])]
         wheel = ["wheel", "--verbose", "--no-deps", "--no-build-isolation", f"--wheel-dir={dist}"]
         parallel = {"CMAKE_BUILD_PARALLEL_LEVEL": str(cores())}
         build.run([*pip, *wheel, *options, *arguments_of(job), job.source], parallel)
         return next(dist.glob("*.whl"))
+
+    def _asks_for(self, build: Build) -> Sequence[str]:
+        backend = BuildBackendHookCaller(
+            str(build.job.source),
+            self._backend,
+            self._backend_path,
+            runner=lambda cmd, cwd=None, extra_environ=None: build.run(cmd, extra_environ),
+            python_executable="python",
+        )
+        try:
+            return backend.get_requires_for_build_wheel()
+        except BackendUnavailable as error:
+            raise ProjectError(f"no build requirement has the back end {self._backend}") from error
 
     def install(self, job: BuildJob, product: Path) -> Environment:
         requires = [*_dependencies(product), *tests_require(job.project, job.sdk)]
