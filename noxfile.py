@@ -2,7 +2,7 @@
 # requires-python = ">=3.11"
 # dependencies = [
 #   "click>=8.4", "cmake", "conan>=2.20", "filelock", "invoke>=3", "jinja2", "msgspec", "ninja",
-#   "nox>=2025.2.9", "packaging", "pip>=25.1", "platformdirs", "psutil", "pyelftools",
+#   "nox>=2025.2.9", "numpy", "packaging", "pip>=25.1", "platformdirs", "psutil", "pyelftools",
 #   "pyproject-hooks", "pyyaml", "remotezip", "rich", "scipy", "wheel",
 # ]
 # ///

@@ -66,6 +66,9 @@ pattern = '(\S+) samples/s'
 threshold = 900
 """
     append(sample / "ci/matrix.toml", lenient)
+    saving = "import os, numpy; numpy.save(os.environ['CUDNN_MATRIX_OUTPUT'] + '/a', "
+    saving += "float(os.environ['CUDNN_MATRIX_CUDNN_VERSION'][2]))"
+    append(sample / "ci/matrix.toml", f'[release.diffs.mine]\nrun = ["python", "-c", "{saving}"]\n')
     done = invoke(*release("9.0.0", "9.1.0", "9.3.0"), "--cudnn", "nowhere", status=1)
     replay = re.search(r"#error planted\n(?:.*\n)*? +To replay: cudnn-matrix (.+)", done.stdout)[1]
     assert "#error planted" in invoke(*shlex.split(replay), status=1).stdout
@@ -82,6 +85,7 @@ threshold = 900
     assert statuses(results)["9.1.0", "trials"] == "inconclusive", "they opened no cuDNN"
     comparison, other = results["comparisons"]
     assert (other["threshold"], other["ratios"][0]["verdict"]) == (9, "same")
+    assert "a.npy on ../9.3.0: differs by 2," in done.stdout
     assert (comparison["baseline"], comparison["ratios"][0]["verdict"]) == ("../9.1.0", "slower")
 
 

@@ -7,6 +7,7 @@ import click
 
 from cudnn_matrix.commands import options
 from cudnn_matrix.commands.parsing import SPEC, CommandWithWords
+from cudnn_matrix.project.config import DIFF_RUNS
 
 
 @click.command(cls=CommandWithWords, options_metavar="[OPTIONS] -- COMMAND")
@@ -19,6 +20,8 @@ from cudnn_matrix.commands.parsing import SPEC, CommandWithWords
 @options.jobs
 @options.flag("--slower", "Bad is a slowdown against the good end.")
 @options.timing
+@options.flag("--differs", "Bad is a result that differs from the good end's, as for `diff`.")
+@options.arrays
 @options.running
 @options.output("build/results/bisect")
 def bisect(
@@ -29,6 +32,8 @@ def bisect(
     jobs: int,
     slower: bool,
     timing: options.Timing,
+    differs: bool,
+    arrays: options.Arrays,
     running: options.Running,
     output: Path | None,
     words: list[str],
@@ -43,12 +48,18 @@ def bisect(
     from cudnn_matrix.release.flakes import Trials, seeds_from
     from cudnn_matrix.release.results import Results
 
-    only_build = running.build and not (words or runs or slower)
+    only_build = running.build and not (words or runs or slower or differs)
     results = Results(task="bisect", command=words if only_build else experiments.required(words))
-    if runs and slower:
-        raise click.UsageError("bad is either a failure rate (--runs) or a slowdown (--slower)")
-    if (any(astuple(timing)) and not slower) or ((seed is not None or jobs > 1) and not runs):
-        raise click.UsageError("the options of timing need --slower; --seed and --jobs need --runs")
+    if bool(runs) + slower + differs > 1:
+        raise click.UsageError(
+            "bad is either a failure rate (--runs), a slowdown (--slower) or a result (--differs)"
+        )
+    if any(astuple(timing)) and not slower:
+        raise click.UsageError("the options of timing need --slower")
+    if any(astuple(arrays)) and not differs:
+        raise click.UsageError("--rtol, --atol and --layers need --differs")
+    if (seed is not None or jobs > 1) and not (runs or differs):
+        raise click.UsageError("--seed and --jobs need --runs or --differs")
     with experiments.open_harness(running) as harness:
         criterion: bisection.Criterion = bisection.Fails(words)
         if runs:
@@ -56,6 +67,9 @@ def bisect(
             criterion = bisection.FailsOften(trials, harness.executor)
         elif slower:
             criterion = bisection.IsSlower(experiments.plan(words, timing), results)
+        elif differs:
+            differ = experiments.differ(harness, words, arrays, DIFF_RUNS, seed, jobs)
+            criterion = bisection.Differs(differ, results)
         elif only_build:
             criterion, harness.only_build = bisection.Builds(), True
         elif not running.preload:

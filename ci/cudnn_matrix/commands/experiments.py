@@ -6,11 +6,14 @@ from pathlib import Path
 
 import click
 
-from cudnn_matrix.commands.options import Running, Timing
-from cudnn_matrix.project.config import Project, WorkloadTable
+from cudnn_matrix.commands.options import Arrays, Running, SideVariables, Timing
+from cudnn_matrix.project.config import DiffTable, Project, WorkloadTable
+from cudnn_matrix.release.differences import Differ
+from cudnn_matrix.release.flakes import seeds_from
 from cudnn_matrix.release.harness import Harness
 from cudnn_matrix.release.results import FILE, Results
 from cudnn_matrix.release.speed import Plan
+from cudnn_matrix.release.target import Target
 from cudnn_matrix.release.verdict import EXIT_STATUS, judged
 from cudnn_matrix.report import files, text
 from cudnn_matrix.system.errors import CannotRunError
@@ -53,6 +56,25 @@ def plan(words: Sequence[str], timing: Timing) -> Plan:
         Path.cwd(),
         timing.json and timing.json.resolve(),
     )
+
+
+def differ(
+    harness: Harness, words: Sequence[str], arrays: Arrays, runs: int, seed: int | None, jobs: int
+) -> Differ:
+    # PyTorch would open its own cuDNN. A built lane has already taken the place of that.
+    harness.preload |= arrays.layers and not harness.build
+    settings = DiffTable(tuple(words), arrays.rtol, arrays.atol, arrays.layers, runs)
+    return Differ("the command", settings, seeds_from(seed, 1)[0], jobs, Path.cwd(), harness)
+
+
+def set_variables(
+    given: SideVariables, targets: Sequence[Target], candidates: Sequence[Target], results: Results
+) -> None:
+    for target in targets:
+        settings = given.candidate_env if target in candidates else given.baseline_env
+        target.variables |= dict(each.split("=", 1) for each in settings)
+    for side, added in (("baseline", given.baseline_env), ("candidate", given.candidate_env)):
+        results.notes += [f"The {side} ran with {', '.join(added)}."] if added else []
 
 
 def output_folder(task: str, output: Path | None, *inputs: Path | str | None) -> Path:

@@ -1,5 +1,6 @@
 """The options that several commands share, each declared once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -125,6 +126,58 @@ timing = option_group(
         "--trace-variable",
         type=Matching("name", "[^=]*", "a name alone"),
         help="A variable that makes the command write Chrome traces to a folder.",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Arrays:
+    rtol: float
+    atol: float
+    layers: bool
+
+
+_TOLERANCE = Positive("number", or_zero=True)
+arrays = option_group(
+    "arrays",
+    Arrays,
+    click.option(
+        "--rtol",
+        type=_TOLERANCE,
+        default=0,
+        help="A difference that does not matter, as a fraction of the baseline's value.",
+    ),
+    click.option(
+        "--atol",
+        type=_TOLERANCE,
+        default=0,
+        help="A difference that does not matter, added to that of --rtol.",
+    ),
+    flag("--layers", "Compare the outputs of a PyTorch program's modules too. Implies --preload."),
+)
+
+
+@dataclass(frozen=True)
+class SideVariables:
+    baseline_env: Sequence[str]
+    candidate_env: Sequence[str]
+
+
+_SETTING = Matching("name=value", "[^=]+=.*", "NAME=VALUE")
+side_variables = option_group(
+    "side_variables",
+    SideVariables,
+    click.option(
+        "--baseline-env",
+        type=_SETTING,
+        multiple=True,
+        help="A variable for the baseline alone. Repeatable.",
+    ),
+    click.option(
+        "--candidate-env",
+        type=_SETTING,
+        multiple=True,
+        help="A variable for the other sides alone. Repeatable.",
     ),
 )
 

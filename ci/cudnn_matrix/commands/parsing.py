@@ -79,14 +79,15 @@ class Spec(click.ParamType[str]):
 
 
 class Positive(click.ParamType[float]):
-    def __init__(self, name: str, suffix: str = "") -> None:
-        self.name, self._suffix = name, suffix
+    def __init__(self, name: str, suffix: str = "", or_zero: bool = False) -> None:
+        self.name, self._suffix, self._or_zero = name, suffix, or_zero
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
         with suppress(ValueError):
-            if 0 < (number := float(str(value).removesuffix(self._suffix))) < math.inf:
+            number = float(str(value).removesuffix(self._suffix))
+            if 0 < number < math.inf or (self._or_zero and number == 0):
                 return number
         self.fail(f"it takes a positive number, not '{value}'", param, ctx)
 

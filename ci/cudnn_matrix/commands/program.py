@@ -10,6 +10,7 @@ import click
 from cudnn_matrix.commands.bisect import bisect
 from cudnn_matrix.commands.compare import compare
 from cudnn_matrix.commands.container import container
+from cudnn_matrix.commands.diff import diff
 from cudnn_matrix.commands.doctor import doctor
 from cudnn_matrix.commands.env import env
 from cudnn_matrix.commands.flake import flake
@@ -65,6 +66,7 @@ class _Program(click.Group):
         bisect,
         compare,
         container,
+        diff,
         doctor,
         env,
         flake,

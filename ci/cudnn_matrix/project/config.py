@@ -15,6 +15,7 @@ FORMAT = 1
 CONFIG = Path("ci/matrix.toml")
 CPU = "cpu"
 MAX_RUNS = 100_000
+DIFF_RUNS, MAX_DIFF_RUNS = 3, 30
 
 Name = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9_.-]*$")]
 Arguments = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
@@ -81,6 +82,14 @@ class WorkloadTable(Table, frozen=True):
             raise ValueError("higher-is-better needs a pattern")
 
 
+class DiffTable(Table, frozen=True):
+    run: Arguments
+    rtol: Annotated[float, msgspec.Meta(ge=0, le=1e300)] = 0
+    atol: Annotated[float, msgspec.Meta(ge=0, le=1e300)] = 0
+    layers: bool = False
+    runs: Annotated[int, msgspec.Meta(ge=2, le=MAX_DIFF_RUNS)] = DIFF_RUNS
+
+
 class ReleaseTable(Table, frozen=True):
     require_gpu: bool = False
     static_cudnn: bool = False
@@ -94,6 +103,7 @@ class ReleaseTable(Table, frozen=True):
     threshold: Positive = 10
     budget: Positive = 600
     workloads: dict[Name, WorkloadTable] = msgspec.field(default_factory=dict)
+    diffs: dict[Name, DiffTable] = msgspec.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         compiled(self.refusal or "")

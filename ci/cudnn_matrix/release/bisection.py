@@ -8,12 +8,14 @@ from typing import Protocol
 
 from cudnn_matrix.lane.failure import BuildError
 from cudnn_matrix.lane.protocols import Executor
-from cudnn_matrix.release import statistics
+from cudnn_matrix.release import explanations, statistics
+from cudnn_matrix.release.differences import Differ
 from cudnn_matrix.release.flakes import Trials, run_trials
 from cudnn_matrix.release.harness import Harness
 from cudnn_matrix.release.reports import run_with_reports
 from cudnn_matrix.release.results import (
     Bisection,
+    Finding,
     LaneRecord,
     Probe,
     Results,
@@ -109,6 +111,29 @@ class IsSlower:
         if verdict is Verdict.INCONCLUSIVE:
             raise NoSampleError(Status.INCONCLUSIVE, detail)
         return Probe(target.record.name, "bad" if verdict else "good", detail)
+
+
+@dataclass
+class Differs:
+    differ: Differ
+    results: Results
+    _good: Target | None = None
+
+    def __call__(self, target: Target, end: str | None) -> Probe:
+        good = self._good = self._good or target
+        differences = self.differ.compare(good, [] if end == "good" else [target], must_open=False)
+        _raise_steps(good.record)
+        _raise_steps(target.record)
+        if not differences:
+            return Probe(target.record.name, "good", "the baseline")
+        self.results.differences += differences
+        worst = max(differences[0].arrays, key=lambda each: list(Finding).index(each.finding))
+        detail = f"{worst.name} {explanations.array(worst)}"
+        if worst.finding is Finding.UNSTEADY:
+            raise NoSampleError(Status.INCONCLUSIVE, detail)
+        if worst.finding is Finding.DIFFERENT:
+            return Probe(target.record.name, "bad", detail)
+        return Probe(target.record.name, "good", explanations.findings(differences[0]))
 
 
 def _raise_steps(record: LaneRecord) -> None:

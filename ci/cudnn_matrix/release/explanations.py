@@ -1,6 +1,16 @@
-"""Ratios and failure rates in words, as the verdict gives them for its reasons."""
+"""Ratios, failure rates and arrays in words, as the verdict gives them for its reasons."""
 
-from cudnn_matrix.release.results import Flake, Rate, Ratio, Verdict
+from collections import Counter
+
+from cudnn_matrix.release.results import (
+    ArrayResult,
+    Difference,
+    Finding,
+    Flake,
+    Rate,
+    Ratio,
+    Verdict,
+)
 
 
 def percent(fraction: float) -> str:
@@ -29,3 +39,17 @@ def difference(flake: Flake) -> str:
         return ""
     found = f"tied to {', '.join(flake.tied_to)}" if flake.tied_to else "no lane is shown to differ"
     return f"{found} (p = {flake.p_value:.2g})"
+
+
+def array(each: ArrayResult) -> str:
+    return f"{each.detail}, at {each.where}" if each.where else each.detail
+
+
+def findings(difference: Difference) -> str:
+    counts = Counter(each.finding for each in difference.arrays)
+    return ", ".join(f"{counts[each]} {each}" for each in reversed(Finding) if counts[each])
+
+
+def first_layer(difference: Difference) -> ArrayResult | None:
+    different = (each for each in difference.arrays if each.finding is Finding.DIFFERENT)
+    return next((each for each in different if each.is_layer), None)

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cudnn_matrix.release.flakes import flakes_of, require_opened
-from cudnn_matrix.release.results import LaneRecord, Results, Status, Step, read_results
+from cudnn_matrix.release.results import (
+    Comparison,
+    Difference,
+    LaneRecord,
+    Results,
+    Status,
+    Step,
+    read_results,
+)
 from cudnn_matrix.system.errors import CannotRunError
 
 _MISSING = Step("results", Status.ERROR, "this lane is missing: no result holds it")
@@ -32,6 +40,7 @@ def merge(paths: Sequence[Path], wanted: Sequence[str]) -> Results:
         merged.lanes += [lane for lane in part.lanes if lane.steps != [_MISSING]]
         merged.grid += part.grid
         merged.comparisons += part.comparisons
+        merged.differences += part.differences
     present = {lane.name for lane in merged.lanes}
     wanted = wanted or (first.declared if present & set(first.declared) else [])
     merged.lanes += [LaneRecord(name, steps=[_MISSING]) for name in wanted if name not in present]
@@ -55,5 +64,6 @@ def _tell_apart(part: Results, taken: set[str], number: int) -> None:
         lane.name = renamed(lane.name)
     for cell in part.grid:
         cell.build, cell.runtime = renamed(cell.build), renamed(cell.runtime)
-    for each in part.comparisons:
+    pairs: list[Comparison | Difference] = [*part.comparisons, *part.differences]
+    for each in pairs:
         each.baseline, each.candidate = renamed(each.baseline), renamed(each.candidate)

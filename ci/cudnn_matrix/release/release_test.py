@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from cudnn_matrix.lane.run import check_sources
 from cudnn_matrix.project.config import CONFIG, Project
-from cudnn_matrix.release.flakes import flakes_of
+from cudnn_matrix.release.differences import Differ, note_loud_noise
+from cudnn_matrix.release.flakes import flakes_of, seeds_from
 from cudnn_matrix.release.grid import cross
 from cudnn_matrix.release.harness import Harness, stored_baseline
 from cudnn_matrix.release.journal import Journal, source_digest
@@ -23,6 +24,8 @@ from cudnn_matrix.system.process import cores
 
 # A build keeps about this many cores busy, so lanes run side by side only beyond that.
 _CORES_A_LANE = 8
+# Each of these holds memory on the GPU.
+_DIFF_JOBS = 6
 
 
 def run_release_test(
@@ -65,6 +68,7 @@ def run_release_test(
         results.lanes = [each.record for each in tested]
         results.flakes = flakes_of(results.lanes)
         _cross(harness, tested, results)
+        _diff(harness, tested, results)
         _time(project, tested, stored, bool(baseline), require_gpu, results)
         journal.clear()
     return results
@@ -107,6 +111,20 @@ def _cross(harness: Harness, tested: Sequence[LaneOutcome], results: Results) ->
         if build.target and other.runtime
     ]
     results.grid = list(harness.executor.map(lambda pair: cross(probe, *pair), pairs, cores()))
+
+
+def _diff(harness: Harness, tested: Sequence[LaneOutcome], results: Results) -> None:
+    project = harness.project
+    able = [t.target for t in tested if t.target and t.target.runtime.can_execute]
+    if project.matrix.release.diffs and not able[1:]:
+        results.notes.append("Arrays were not compared: that needs two lanes that run on a GPU.")
+        return
+    for name, table in project.matrix.release.diffs.items():
+        words = tuple(word.replace("{root}", str(project.root)) for word in table.run)
+        seed, jobs = seeds_from(None, 1)[0], min(cores(), _DIFF_JOBS)
+        differ = Differ(name, replace(table, run=words), seed, jobs, None, harness)
+        results.differences += differ.compare(able[0], able[1:])
+    note_loud_noise(results)
 
 
 def _time(

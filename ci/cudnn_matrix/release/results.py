@@ -38,6 +38,16 @@ class Verdict(StrEnum):
     INCONCLUSIVE = "inconclusive"
 
 
+class Finding(StrEnum):
+    """Of an array, from the best to the worst."""
+
+    SAME = "same bits"
+    NOISE = "within noise"
+    TOLERATED = "within tolerance"
+    UNSTEADY = "unsteady"
+    DIFFERENT = "different"
+
+
 class Step(Struct):
     name: str
     status: Status
@@ -212,6 +222,34 @@ class Comparison(Struct):
     account: Account | None = None
 
 
+class ArrayResult(Struct):
+    name: str
+    # Such as float32[8, 16].
+    form: str
+    finding: Finding
+    detail: str = ""
+    where: str = ""
+    # The largest distance between the sides' means, and the range of the noisier side. If the array
+    # is different, both are of its worst element.
+    difference: float = 0
+    noise: float = 0
+    # The largest value near any that varies.
+    magnitude: float = 0
+    # It is the output of a PyTorch module.
+    is_layer: bool = False
+
+
+class Difference(Struct):
+    workload: str
+    baseline: str
+    candidate: str
+    # On each side.
+    runs: Count
+    rtol: float
+    atol: float
+    arrays: list[ArrayResult]
+
+
 class Rate(Struct):
     lane: str
     failures: int
@@ -248,7 +286,7 @@ class Bisection(Struct):
 class Results(Struct, kw_only=True):
     tool: str = TOOL
     format: int = FORMAT
-    task: Literal["release-test", "compare", "flake", "bisect"]
+    task: Literal["release-test", "compare", "flake", "bisect", "diff"]
     command: list[str] = field(default_factory=list)
     # The tool's own command line.
     invocation: list[str] = field(default_factory=list)
@@ -262,6 +300,7 @@ class Results(Struct, kw_only=True):
     grid: list[Cell] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
     flakes: list[Flake] = field(default_factory=list)
+    differences: list[Difference] = field(default_factory=list)
     bisection: Bisection | None = None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cudnn_matrix.release import explanations, flakes
-from cudnn_matrix.release.results import Results, Status, Step, Verdict, readable
+from cudnn_matrix.release.results import Finding, Results, Status, Step, Verdict, readable
 
 EXIT_STATUS = {
     Status.PASSED: 0,
@@ -13,7 +13,8 @@ EXIT_STATUS = {
     Status.INCOMPATIBLE: 2,
     Status.INCONCLUSIVE: 3,
 }
-SPEED = "speed"
+SPEED, ARRAYS = "speed", "arrays"
+_OF_FINDING = {Finding.DIFFERENT: Status.FAILED, Finding.UNSTEADY: Status.INCONCLUSIVE}
 _OF_VERDICT = {Verdict.SLOWER: Status.FAILED, Verdict.INCONCLUSIVE: Status.INCONCLUSIVE}
 
 
@@ -33,6 +34,7 @@ def checks(results: Results) -> list[Check]:
     found += _stability(results)
     # Getting the SDK is a step only when it fails.
     stages = {name: SPEED for lane in results.lanes for name in lane.timings} | {"SDK": "build"}
+    stages |= {each.workload: ARRAYS for each in results.differences}
     found += [
         Check(lane.name, each, stages.get(each.name, each.name), (lane.name,))
         for lane in results.lanes
@@ -40,7 +42,7 @@ def checks(results: Results) -> list[Check]:
     ]
     found += [Check("grid", c.step, "other cuDNNs", (c.build, c.runtime)) for c in results.grid]
     if results.bisection is None:
-        return [*found, *_speed(results)]
+        return [*found, *_arrays(results), *_speed(results)]
     if suspects := results.bisection.suspects:
         which = f"one of {', '.join(suspects)}" if suspects[1:] else suspects[0]
         detail = f"the first bad release is {which}; the last good is {results.bisection.last_good}"
@@ -79,6 +81,20 @@ def _speed(results: Results) -> Iterator[Check]:
             status = _OF_VERDICT.get(ratio.verdict, Status.PASSED)
             step = Step(f"{each.workload}: {ratio.name}", status, detail)
             yield Check(each.candidate, step, SPEED, (each.candidate, each.baseline))
+
+
+def _arrays(results: Results) -> Iterator[Check]:
+    for each in results.differences:
+        steps = []
+        if first := explanations.first_layer(each):
+            detail = f"the first layer that diverges: it {explanations.array(first)}"
+            steps.append(Step(first.name, Status.FAILED, detail))
+        # The layers after that one only pass its difference on.
+        for array in (array for array in each.arrays if not (first and array.is_layer)):
+            if status := _OF_FINDING.get(array.finding):
+                steps.append(Step(array.name, status, explanations.array(array)))
+        for step in steps or [Step(each.workload, Status.PASSED, explanations.findings(each))]:
+            yield Check(each.candidate, step, ARRAYS, (each.candidate, each.baseline))
 
 
 def _stability(results: Results) -> Iterator[Check]:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from cudnn_matrix.release.results import Results, Status
-from cudnn_matrix.release.verdict import SPEED, Check, checks
+from cudnn_matrix.release.verdict import ARRAYS, SPEED, Check, checks
 from cudnn_matrix.system import logs
 
-_ORDER = ("hygiene", "build", "tests", "trials", "other cuDNNs", SPEED)
+_ORDER = ("hygiene", "build", "tests", "trials", "other cuDNNs", ARRAYS, SPEED)
 _BEFORE, _AFTER, _MAX_ERRORS = 1, 3, 20
 
 

@@ -5,7 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cudnn_matrix.release import explanations
-from cudnn_matrix.release.results import Comparison, Flake, Results, Status, Verdict
+from cudnn_matrix.release.results import (
+    Comparison,
+    Difference,
+    Finding,
+    Flake,
+    Results,
+    Status,
+    Verdict,
+)
 from cudnn_matrix.report import blame, formatting
 
 
@@ -41,9 +49,12 @@ class Table:
     plots: list[Plot] = field(default_factory=list)
 
 
+_MAX_ARRAYS = 12
 _COLOURS = {
     Verdict.SLOWER: Status.FAILED,
     Verdict.INCONCLUSIVE: Status.INCONCLUSIVE,
+    Finding.DIFFERENT: Status.FAILED,
+    Finding.UNSTEADY: Status.INCONCLUSIVE,
     "bad": Status.FAILED,
     "stepped over": Status.SKIPPED,
 }
@@ -55,7 +66,7 @@ def tables(results: Results) -> list[Table]:
 
 def outcomes(results: Results) -> list[Table]:
     """What the experiments found."""
-    found = [_grid(results), _probes(results)]
+    found = [_grid(results), _probes(results), *map(_arrays, results.differences)]
     for comparison in results.comparisons:
         found += [_ratios(comparison), *_account(comparison), _blame(comparison)]
     return [each for each in [*found, _flakes(results)] if each.rows]
@@ -147,6 +158,28 @@ def _blame(comparison: Comparison) -> Table:
     ]
     title = f"Operations to blame in {comparison.workload} on {comparison.candidate}"
     return Table(title, ["Operation", "Shape", "Time added", "Calls, before and after"], rows)
+
+
+def _arrays(difference: Difference) -> Table:
+    """The worst findings first. Among those, layers keep the order of their calls."""
+    arrays = sorted(difference.arrays, key=lambda each: -list(Finding).index(each.finding))
+    rows: list[list[str | Marked]] = []
+    for each in arrays[:_MAX_ARRAYS]:
+        finding = Marked(each.finding, _COLOURS.get(each.finding, Status.PASSED))
+        figures = [f"{value:.3g}" for value in (each.difference, each.noise, each.magnitude)]
+        figures = figures if each.difference or each.noise else [""] * 3
+        rows.append([each.name, each.form, finding, *figures, each.where])
+    if rest := arrays[_MAX_ARRAYS:]:
+        rows.append([f"and {len(rest)} more", *[""] * 6])
+    sides = f"{difference.candidate} against {difference.baseline}"
+    return Table(
+        f"Arrays of {difference.workload}: {sides}: {explanations.findings(difference)}",
+        ["Array", "Type", "Finding", "Difference", "Noise", "Values to", "Where"],
+        rows,
+        f"{difference.runs} runs on each side, with rtol {difference.rtol:g} and atol "
+        f"{difference.atol:g}. The difference is between the sides' means. Noise is the range of "
+        "the side that varies more.",
+    )
 
 
 def _flakes(results: Results) -> Table:
