@@ -5,6 +5,7 @@ import statistics
 import warnings
 
 import contenders
+import drop_in
 import engines
 import first_calls
 import torch
@@ -14,7 +15,8 @@ from tables import row, table
 
 import unspool
 
-SUITES = ("first-calls", "attention", "float16", "float32", "bfloat16", "engines", "random", "cpu")
+SUITES = ("first-calls", "attention", "float16", "float32", "bfloat16", "engines", "random")
+SUITES += ("ppo", "cells", "cpu")
 
 
 def timing(result):
@@ -121,6 +123,10 @@ def main():
             engines.workloads_suite(options)
         elif suite == "random":
             engines.random_suite(options)
+        elif suite == "ppo":
+            drop_in.ppo_suite("cuda", options.cpu_rounds)
+        elif suite == "cells":
+            drop_in.cell_suite("cuda", torch.float16, options.rounds)
         elif suite == "cpu":
             recurrent_suite("cpu", torch.float32, options)
         else:

@@ -1,11 +1,16 @@
-"""convert swaps what it can, and names what it cannot."""
+"""convert swaps what it can and names what it cannot, and revert undoes it."""
 
+import abc
 import copy
+import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
-from twins import assert_same
+from twins import KINDS, assert_same, served
 
 import unspool.torch
 
@@ -45,14 +50,16 @@ def test_training_goes_on_as_if_nothing_had_happened(device):
             (model(x) - x).square().sum().backward()
             optimiser.step()
     kinds = [unspool.torch.LSTM, unspool.torch.GRU, unspool.torch.RNN]
-    assert [type(layer) for layer in models[0].stack] == kinds
+    assert all(type(layer) is kind for layer, kind in zip(models[0].stack, kinds, strict=True))
     assert all(a is b for a, b in zip(models[0].parameters(), before, strict=True))
     assert_same(before, list(models[1].parameters()))
 
 
 def test_a_model_that_is_itself_recurrent():
     module = unspool.torch.convert(nn.GRU(2, 3).eval(), engine="cpu")
-    assert (type(module), module.engine, module.training) == (unspool.torch.GRU, "cpu", False)
+    assert type(module) is unspool.torch.GRU
+    assert (module.engine, module.training) == ("cpu", False)
+    assert unspool.torch.convert(module).engine == "cpu"
 
 
 class Custom(nn.LSTM):
@@ -83,4 +90,66 @@ def test_what_cannot_be_swapped_is_left_and_reported(make, reason):
     kind = type(model["odd"])
     with pytest.warns(UserWarning, match=f"unspool left odd alone: .*{reason}"):
         unspool.torch.convert(model)
-    assert (type(model["odd"]), type(model["plain"])) == (kind, unspool.torch.LSTM)
+    assert type(model["odd"]) is kind
+    assert type(model["plain"]) is unspool.torch.LSTM
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_ours_passes_for_pytorchs_but_not_the_other_way_round(kind):
+    ours, theirs = getattr(unspool.torch, kind), getattr(nn, kind)
+
+    class Mixed(ours, abc.ABC):
+        pass
+
+    assert isinstance(ours(2, 3), theirs) and isinstance(ours(2, 3), ours)
+    assert {theirs: "found"}[ours] == "found"
+    assert not isinstance(theirs(2, 3), ours)
+    assert isinstance(Mixed(2, 3), ours)
+    assert Mixed not in (ours, theirs)
+
+
+def test_revert_undoes_convert(device):
+    model, x = Tagger().to(device), torch.randn(5, 3, 4, device=device)
+    expected, names = model(x), [vars(layer).keys() - {"engine"} for layer in model.stack]
+    assert unspool.torch.revert(unspool.torch.convert(model)) is model
+    assert [vars(layer).keys() for layer in model.stack] == names
+    assert b"unspool" not in pickle.dumps(model.stack[1:])
+    with served() as count:
+        assert_same(model(x), expected)
+    assert count() == 0
+
+
+def test_revert_keeps_a_parametrization_and_leaves_a_subclass():
+    class Own(unspool.torch.GRU):
+        pass
+
+    normed = nn.utils.parametrizations.weight_norm(unspool.torch.GRU(2, 3), "weight_hh_l0")
+    x, other = torch.randn(4, 2), copy.deepcopy(normed)
+    with pytest.warns(UserWarning, match="left 1 alone: it is a Own"):
+        unspool.torch.revert(nn.Sequential(normed, Own(2, 3)))
+    assert isinstance(other, unspool.torch.GRU) and not isinstance(normed, unspool.torch.GRU)
+    assert_same(normed(x), other(x))
+    assert type(nn.utils.parametrize.remove_parametrizations(normed, "weight_hh_l0")) is nn.GRU
+
+
+def test_modules_pickled_by_the_first_release():
+    """The file has a module of each kind, an input, and what that release computed from it."""
+    modules, x, expected = torch.load(Path(__file__).with_name("released.pt"), weights_only=False)
+    for kind, module, outputs in zip(KINDS, modules, expected, strict=True):
+        assert type(module) is getattr(unspool.torch, kind)
+        assert_same(module(x), outputs)
+        assert_same(unspool.torch.revert(module)(x), outputs)
+
+
+def test_the_compiler_is_imported_late_and_still_refuses_pytorchs_modules():
+    script = """
+import sys, torch, unspool.torch
+assert "torch._dynamo" not in sys.modules
+for package in (unspool.torch, torch.nn):
+    module = package.GRU(2, 3)
+    torch.compile(lambda x: module(x), fullgraph=True, backend="eager")(torch.ones(4, 2))
+    print(package.__name__)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "unspool.torch\n", done.stderr
+    assert "RNN, GRU" in done.stderr

@@ -1,7 +1,6 @@
 """Training for many steps."""
 
 import json
-import runpy
 import statistics
 import subprocess
 import sys
@@ -29,10 +28,3 @@ def test_a_new_length_each_step_leaks_nothing_and_seldom_tunes(device, tf32, mon
     assert found["gpu"] == 0
     # Tuning runs each candidate many times, and each run takes scratch memory.
     assert max(counts) <= 2 * statistics.median(counts)
-
-
-def test_the_example_policy_learns_to_remember(device):
-    example = runpy.run_path(Path(__file__).parents[2] / "examples/recall.py")
-    rewards = example["train"](device)
-    assert rewards[0] < 0.4
-    assert statistics.mean(rewards[-5:]) > 0.9

@@ -116,7 +116,7 @@ def test_a_copy_is_whole_and_its_own(device, kind, duplicate):
     ours(x.to(device))
     other = duplicate(ours)
     torch.nn.init.zeros_(ours.weight_hh_l1)
-    assert (type(other), other.engine) == (type(ours), ours.engine)
+    assert type(other) is type(ours) and other.engine == ours.engine
     assert_same(other(x.to(device)), theirs(x))
 
 

@@ -1,5 +1,7 @@
 """Our modules beside PyTorch's, and the comparing of what they compute."""
 
+import contextlib
+
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
@@ -53,3 +55,10 @@ def assert_same(found, expected, dtype=None):
         bound = bounds[dtype or ours.dtype]
         ours, theirs = ours.detach().cpu().double(), theirs.detach().cpu().double()
         assert (ours - theirs).norm() <= bound * max(1, theirs.norm()), f"tensor {index} differs"
+
+
+@contextlib.contextmanager
+def served():
+    """Gives a function that counts, after the block, the calls that a profile shows as ours."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        yield lambda: sum(event.name == "unspool::rnn" for event in profile.events())

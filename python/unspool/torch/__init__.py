@@ -1,7 +1,9 @@
 """Drop-in replacements for PyTorch's recurrent modules and attention."""
 
 from unspool.torch._attention import scaled_dot_product_attention
-from unspool.torch._convert import convert
+from unspool.torch._convert import convert, revert
+from unspool.torch._enable import disable, enable
+from unspool.torch._fallback import fallbacks
 from unspool.torch._modules import GRU, LSTM, RNN
 from unspool.torch._transformers import register_with_transformers
 
@@ -13,6 +15,10 @@ __all__ = [
     "LSTM",
     "RNN",
     "convert",
+    "disable",
+    "enable",
+    "fallbacks",
     "register_with_transformers",
+    "revert",
     "scaled_dot_product_attention",
 ]

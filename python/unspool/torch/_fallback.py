@@ -6,9 +6,11 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling, is_exporting
 
 TRANSFORMED = "it is under torch.func or forward-mode differentiation"
 EXPORTED = "it is being exported"
@@ -31,7 +33,7 @@ def fallbacks(*, clear: bool = False) -> dict[str, int]:
 
 
 def record(name: str, reason: str) -> None:
-    if torch.compiler.is_dynamo_compiling():
+    if is_dynamo_compiling():
         return
     entry = f"{name}: {reason}"
     known = entry in _reasons or len(_reasons) < _MOST_REASONS
@@ -39,14 +41,14 @@ def record(name: str, reason: str) -> None:
 
 
 def is_transformed() -> bool:
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def obstacle(first: Tensor, others: Iterable[object]) -> str | None:
     """Why our operators cannot take these tensors or Nones. Every call pays for this."""
     if is_transformed():
         return TRANSFORMED
-    if torch.compiler.is_exporting():
+    if is_exporting():
         return EXPORTED
     if first.dtype not in _DTYPES:
         return f"its input is {first.dtype}"
@@ -54,9 +56,9 @@ def obstacle(first: Tensor, others: Iterable[object]) -> str | None:
         return f"its input is on {first.device.type}"
     if first.is_nested:
         return "its input is nested"
-    if torch.compiler.is_dynamo_compiling():
+    if is_dynamo_compiling():
         return None
-    if torch._C._is_tracing():
+    if _is_tracing():
         return TRACED
     if type(first) is not Tensor or not _ORDINARY.issuperset(map(type, others)):
         for each in (first, *others):

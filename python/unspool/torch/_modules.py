@@ -1,23 +1,23 @@
-"""`LSTM`, `GRU` and `RNN`.
-
-They take their parameters and all their upkeep from `torch.nn.RNNBase`. They do not derive from
-`torch.nn.LSTM` and its siblings, since `torch.compile` refuses any instance of those.
-"""
+"""`LSTM`, `GRU` and `RNN`. They take their parameters and all their upkeep from `torch.nn`."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 from torch.nn.utils.rnn import PackedSequence
 
-from unspool.torch import _switches
-from unspool.torch._recurrent_op import run
+from unspool._native import core
+from unspool.torch import _fallback, _layers
+from unspool.torch._identity import Alias, admit_to_compiler
+from unspool.torch._layers import Layout, Outputs, Stack
+from unspool.torch._script import WithOneState, WithTwoStates
 
-State = list[Tensor | None]
+admit_to_compiler()
 
 
-class Recurrent(torch.nn.RNNBase):
+class Recurrent(nn.RNNBase, metaclass=Alias):
     engine: str | None = None
     """The engine, as for `unspool.lstm`. None leaves the choice to unspool."""
 
@@ -34,105 +34,142 @@ class Recurrent(torch.nn.RNNBase):
         Args:
             lengths: the steps in each sequence, in any order and on either device. The output is
                 zero past the end, and the state is that of the last step.
-            resets: boolean, shaped like `input` without its features. The state is zeroed before
-                each marked step, and no gradient crosses it.
+            resets: shaped like `input` without its features. The state is zeroed before each step
+                where it is true or not zero, and no gradient crosses that step.
         """
-        state = self._state_of(hx)
-        output: Tensor | PackedSequence
-        if isinstance(input, PackedSequence):
+        # A small call on a GPU is bound by the host, so the usual one takes few steps here.
+        run: Any = self._run_padded
+        if type(input) is Tensor:
+            x = input
+        elif isinstance(input, PackedSequence):
             if lengths is not None or resets is not None:
                 raise ValueError(f"{type(self).__name__}: lengths and resets need a padded input")
-            output, final = self._run_packed(input, state)
+            x, run = input.data, self._run_packed
+        elif isinstance(input, torch.fx.Proxy):
+            return self._as_fx_node(input, hx, lengths=lengths, resets=resets)
         else:
-            output, final = self._run_padded(input, state, lengths, resets)
-        return output, (final[0], final[1]) if self.mode == "LSTM" else final[0]
+            x = input
+
+        mode = self.mode
+        if hx is None:
+            h0 = c0 = None
+        elif mode != "LSTM":
+            if not isinstance(hx, Tensor):
+                raise TypeError(f"{type(self).__name__}: hx must be one tensor, h0")
+            h0, c0 = hx, None
+        elif len(hx) == 2:
+            h0, c0 = hx
+        else:
+            raise TypeError("LSTM: hx must be the pair (h0, c0)")
+
+        weights = self._weights()
+        layout = (
+            mode,
+            bool(self.bidirectional),
+            self.bias,
+            self.proj_size > 0,
+            self.engine or "",
+            self.num_layers,
+            self.dropout if self.training else 0.0,
+        )
+        obstacle = _fallback.obstacle(x, (h0, c0, *weights))
+        if obstacle is None:
+            try:
+                y, h, c = run(_layers.fused, input, h0, c0, lengths, resets, layout, weights)
+            except core.UnsupportedError as refusal:
+                if _fallback.names_an_engine(self.engine):
+                    raise
+                obstacle = str(refusal)
+        if obstacle is not None:
+            _fallback.record(mode, obstacle)
+            # PyTorch's fused kernels lack most of the derivatives that a transform may ask for.
+            if lengths is None and resets is None and obstacle != _fallback.TRANSFORMED:
+                return super().forward(input, hx)  # type: ignore[no-any-return]
+            y, h, c = run(_layers.composed, input, h0, c0, lengths, resets, layout, weights)
+        return y, (h, c) if mode == "LSTM" else h
 
     def extra_repr(self) -> str:
         return super().extra_repr() + (f", engine={self.engine!r}" if self.engine else "")
 
-    def _state_of(self, hx: Any) -> State:
-        if hx is None:
-            return [None, None]
-        if self.mode != "LSTM":
-            if not isinstance(hx, Tensor):
-                raise TypeError(f"{type(self).__name__}: hx must be one tensor, h0")
-            return [hx, None]
-        if len(hx) != 2:
-            raise TypeError("LSTM: hx must be the pair (h0, c0)")
-        return [hx[0], hx[1]]
+    def _weights(self) -> list[Any]:
+        """Read by name on each call, so that a weight may be changed by any route."""
+        names = self._flat_weights_names
+        if not is_dynamo_compiling():
+            try:
+                return [*map(self._parameters.__getitem__, names)]
+            except KeyError:
+                pass  # One is pruned or parametrized.
+        return [getattr(self, name) for name in names]
 
     def _run_padded(
-        self, x: Tensor, state: State, lengths: Any, resets: Tensor | None
-    ) -> tuple[Tensor, list[Tensor]]:
-        if x.dim() not in (2, 3):
-            raise ValueError(
-                f"{type(self).__name__}: the input has {x.dim()} dimensions, not 2 or 3"
-            )
-        for s in state:
-            if s is not None and s.dim() != x.dim():
+        self,
+        stack: Stack,
+        x: Tensor,
+        h0: Tensor | None,
+        c0: Tensor | None,
+        lengths: Any,
+        resets: Any,
+        layout: Layout,
+        weights: list[Tensor],
+    ) -> Outputs:
+        rank = x.ndim
+        if rank != 3 and rank != 2:
+            raise ValueError(f"{type(self).__name__}: the input has {rank} dimensions, not 2 or 3")
+        for state in (h0, c0):
+            if state is not None and state.ndim != rank:
                 raise ValueError(
-                    f"{type(self).__name__}: hx has {s.dim()} dimensions, but the input {x.dim()}"
+                    f"{type(self).__name__}: hx has {state.ndim} dimensions, but the input {rank}"
                 )
-        marks = None if resets is None else torch.as_tensor(resets, device="cpu")
-        if marks is not None and marks.shape != x.shape[:-1]:
-            raise ValueError(
-                f"{type(self).__name__}: resets has shape {list(marks.shape)}, "
-                f"but should have {list(x.shape[:-1])} like the input"
-            )
+        if resets is not None:
+            resets = _as_tensor(resets)
+            if resets.shape != x.shape[:-1]:
+                raise ValueError(
+                    f"{type(self).__name__}: resets has shape {list(resets.shape)}, "
+                    f"but should have {list(x.shape[:-1])} like the input"
+                )
         if lengths is not None:
-            lengths = torch.atleast_1d(torch.as_tensor(lengths, device="cpu"))  # type: ignore[no-untyped-call]
-        if x.dim() == 2:
-            state = [None if s is None else s.unsqueeze(1) for s in state]
-            marks = None if marks is None else marks.unsqueeze(1)
-            y, final = self._run(x.unsqueeze(1), state, lengths, marks)
-            return y.squeeze(1), [s.squeeze(1) for s in final]
+            lengths = _as_tensor(lengths)
+            lengths = lengths if lengths.ndim else lengths.unsqueeze(0)
+        if rank == 2:
+            h0, c0, resets = (None if t is None else t.unsqueeze(1) for t in (h0, c0, resets))
+            y, h, c = stack(x.unsqueeze(1), h0, c0, lengths, resets, layout, weights)
+            return y.squeeze(1), h.squeeze(1), c.squeeze(1) if self.mode == "LSTM" else c
         if self.batch_first:
-            marks = None if marks is None else marks.t()
-            y, final = self._run(x.transpose(0, 1), state, lengths, marks)
-            return y.transpose(0, 1), final
-        return self._run(x, state, lengths, marks)
+            resets = None if resets is None else resets.t()
+            y, h, c = stack(x.transpose(0, 1), h0, c0, lengths, resets, layout, weights)
+            return y.transpose(0, 1), h, c
+        return stack(x, h0, c0, lengths, resets, layout, weights)
 
-    def _run_packed(self, packed: PackedSequence, state: State) -> tuple[Any, list[Tensor]]:
+    def _run_packed(
+        self,
+        stack: Stack,
+        packed: PackedSequence,
+        h0: Tensor | None,
+        c0: Tensor | None,
+        _lengths: None,
+        _resets: None,
+        layout: Layout,
+        weights: list[Tensor],
+    ) -> tuple[PackedSequence, Tensor, Tensor]:
         data, batch_sizes, by_length, by_place = packed
-        steps = batch_sizes.shape[0]
         batch = int(batch_sizes[0]) if by_length is None else by_length.shape[0]
-        live = torch.arange(batch, device="cpu") < batch_sizes.unsqueeze(1)
-        rows = torch.nonzero_static(live.flatten(), size=data.shape[0]).squeeze(1)
-        rows = rows.to(data.device, non_blocking=True)
-        x = data.new_zeros(steps * batch, data.shape[1]).index_copy_(0, rows, data)
         if by_length is not None:
-            state = [None if s is None else _reordered(s, by_length) for s in state]
-        y, final = self._run(x.view(steps, batch, data.shape[1]), state, live.sum(0), None)
+            h0, c0 = (None if s is None else _reordered(s, by_length) for s in (h0, c0))
+        y, h, c = _layers.packed(stack, data, batch_sizes, batch, h0, c0, layout, weights)
         if by_place is not None:
-            final = [_reordered(s, by_place) for s in final]
-        output = y.flatten(0, 1).index_select(0, rows)
-        return PackedSequence(output, batch_sizes, by_length, by_place), final
+            h, c = _reordered(h, by_place), _reordered(c, by_place) if self.mode == "LSTM" else c
+        return PackedSequence(y, batch_sizes, by_length, by_place), h, c
 
-    def _run(
-        self, x: Tensor, state: State, lengths: Tensor | None, resets: Tensor | None
-    ) -> tuple[Tensor, list[Tensor]]:
-        # Read by name on each call, so that a weight may be changed by any route.
-        weights = [getattr(self, name) for name in self._flat_weights_names]
-        (y, h0, c0, *weights), dtype = _switches.cast([x, *state, *weights])
-        rest = (lengths, resets, self.mode, bool(self.bidirectional), self.bias, self.proj_size > 0)
-        engine = self.engine or ""
-        if self.training and self.dropout and self.num_layers > 1:
-            # PyTorch's own dropout follows its generators, in a CUDA graph and a checkpoint too.
-            layers, each = self.num_layers, len(weights) // self.num_layers
-            hs, cs = (_by_layer(s, layers) for s in (h0, c0))
-            for i in range(layers):
-                y = torch.nn.functional.dropout(y, self.dropout) if i else y
-                own = weights[i * each : (i + 1) * each]
-                y, hs[i], cs[i], _ = run(y, hs[i], cs[i], *rest, engine, own)
-            h, c = torch.cat(hs), torch.cat(cs)
-        else:
-            y, h, c, _ = run(y, h0, c0, *rest, engine, weights)
-        final = [h, c] if self.mode == "LSTM" else [h]
-        return (y, final) if y.dtype == dtype else (y.to(dtype), [s.to(dtype) for s in final])
+    def _as_fx_node(self, input: Any, hx: Any, **masks: Any) -> Any:
+        """`torch.fx` keeps only the modules of `torch.nn` whole, and steps into all others."""
+        tracer, given = input.tracer, {name: m for name, m in masks.items() if m is not None}
+        if self._forward_hooks or self._forward_pre_hooks:  # It has traced those already.
+            return tracer.create_proxy("call_method", "forward", (self, input, hx), given)
+        return tracer.create_proxy("call_module", tracer.path_of_module(self), (input, hx), given)
 
 
-def _by_layer(state: Tensor | None, layers: int) -> list[Any]:
-    return [None] * layers if state is None else list(state.tensor_split(layers))
+def _as_tensor(mask: Any) -> Tensor:
+    return mask if isinstance(mask, Tensor) else torch.as_tensor(mask, device="cpu")
 
 
 def _reordered(state: Tensor, order: Tensor) -> Tensor:
@@ -141,8 +178,10 @@ def _reordered(state: Tensor, order: Tensor) -> Tensor:
     return state.index_select(1, order)
 
 
-class LSTM(Recurrent):
+class LSTM(Recurrent, WithTwoStates, nn.LSTM):
     """`torch.nn.LSTM`, with `engine` here and `lengths` and `resets` in a call."""
+
+    _alias_of = nn.LSTM
 
     def __init__(
         self,
@@ -160,12 +199,14 @@ class LSTM(Recurrent):
         engine: str | None = None,
     ) -> None:
         layout = (input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
-        super().__init__("LSTM", *layout, proj_size, device, dtype)
+        super().__init__(*layout, proj_size, device, dtype)
         self.engine = engine
 
 
-class GRU(Recurrent):
+class GRU(Recurrent, WithOneState, nn.GRU):
     """`torch.nn.GRU`, with `engine` here and `lengths` and `resets` in a call."""
+
+    _alias_of = nn.GRU
 
     def __init__(
         self,
@@ -182,12 +223,14 @@ class GRU(Recurrent):
         engine: str | None = None,
     ) -> None:
         layout = (input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
-        super().__init__("GRU", *layout, 0, device, dtype)
+        super().__init__(*layout, device=device, dtype=dtype)
         self.engine = engine
 
 
-class RNN(Recurrent):
+class RNN(Recurrent, WithOneState, nn.RNN):
     """`torch.nn.RNN`, with `engine` here and `lengths` and `resets` in a call."""
+
+    _alias_of = nn.RNN
 
     def __init__(
         self,
@@ -204,9 +247,6 @@ class RNN(Recurrent):
         *,
         engine: str | None = None,
     ) -> None:
-        if nonlinearity not in ("tanh", "relu"):
-            raise ValueError(f"RNN: nonlinearity is {nonlinearity!r}, but must be 'tanh' or 'relu'")
-        layout = (input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
-        super().__init__(f"RNN_{nonlinearity.upper()}", *layout, 0, device, dtype)
-        self.nonlinearity = nonlinearity
+        layout = (input_size, hidden_size, num_layers, nonlinearity, bias, batch_first, dropout)
+        super().__init__(*layout, bidirectional, device=device, dtype=dtype)
         self.engine = engine
