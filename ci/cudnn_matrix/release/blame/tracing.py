@@ -115,11 +115,15 @@ def _cupti(target: Target) -> str:
             return str(file)
     if newest not in _CUPTI_WHEELS:
         return ""
-    name, version, sha256 = _CUPTI_WHEELS[newest]
     try:
-        wheel = [Package("pypi", name, version, sha256=sha256)]
-        entry = Store().ensure(f"cupti-cuda{newest}", wheel, lambda: wheel)
+        entry = fetch_cupti(Store(), newest)
     except CannotRunError as error:
         say(f"CUPTI cannot be fetched: {str(error).splitlines()[0]}")
         return ""
     return str(next(entry.glob("nvidia/*/lib/libcupti.so.*"), ""))
+
+
+def fetch_cupti(store: Store, major: int) -> Path:
+    name, version, sha256 = _CUPTI_WHEELS[major]
+    wheel = [Package("pypi", name, version, sha256=sha256)]
+    return store.ensure(f"cupti-cuda{major}", wheel, lambda: wheel)
