@@ -11,7 +11,7 @@ import numpy as np
 
 import unspool
 
-PASSES, CALLS = 32, 20
+PASSES, CALLS = 200, 4
 UNITS, BATCH = 64, 4
 
 

@@ -69,12 +69,15 @@ def test_cuptis_records_lie_as_the_recorder_has_them(major):
         pytest.skip("CUPTI's headers need CUDA's: run `invoke sdk.fetch`")
     text = header.with_name("cupti_activity.h").read_text()
     kernel, memcpy, memset = (
-        f"CUpti_Activity{kind}{max(map(int, re.findall(rf'}} CUpti_Activity{kind}([0-9]+);', text)))}"
-        for kind in ("Kernel", "Memcpy", "Memset")
+        kind + max(re.findall(rf"}} {kind}(\d+);", text), key=int)
+        for kind in ("CUpti_ActivityKernel", "CUpti_ActivityMemcpy", "CUpti_ActivityMemset")
     )
     fields = [(each, "start", "Activity", "start") for each in (kernel, memcpy, memset)]
     fields += [(each, "correlationId", "Transfer", "correlation") for each in (memcpy, memset)]
-    fields += [(kernel, "correlationId", "Kernel", "correlation"), (kernel, "name", "Kernel", "name")]
+    fields += [
+        (kernel, "correlationId", "Kernel", "correlation"),
+        (kernel, "name", "Kernel", "name"),
+    ]
     fields += [("CUpti_CallbackData", "functionName", "Callback", "function")]
     fields += [("CUpti_CallbackData", "correlationId", "Callback", "correlation")]
     facts = ["offsetof({}, {}) == offsetof(cupti::{}, {})".format(*each) for each in fields]
@@ -91,5 +94,13 @@ def test_cuptis_records_lie_as_the_recorder_has_them(major):
     facts += [f"int(CUPTI_{theirs}) == int(cupti::{ours})" for theirs, ours in constants.items()]
     source = f'#include <cupti_activity.h>\n#include "{NATIVE}/cupti.h"\n'
     source += "".join(f"static_assert({each});\n" for each in facts)
-    command = ["c++", "-std=c++17", "-fsyntax-only", f"-I{header.parent}", f"-I{cuda}", "-xc++", "-"]
+    command = [
+        "c++",
+        "-std=c++17",
+        "-fsyntax-only",
+        f"-I{header.parent}",
+        f"-I{cuda}",
+        "-xc++",
+        "-",
+    ]
     subprocess.run(command, input=source, text=True, check=True)
