@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
+from torch.utils.flop_counter import FlopCounterMode
 from twins import KINDS, as_hx, assert_same, draw_state, flat, served, trained
 
 import unspool
@@ -179,7 +180,14 @@ def autocast(module, x):
         return module(x)
 
 
+def counted(module, x):
+    with FlopCounterMode(display=False) as counter:
+        module(x)
+    return counter.get_total_flops()
+
+
 UNUSUAL = {
+    "counted": (counted, "FlopCounterMode"),
     "no sequences": (lambda m, x: m(x[:, :0]), "its input is empty"),
     "complex": (lambda m, x: copy.deepcopy(m).to(torch.cfloat)(x * 1j)[0].abs(), "complex64"),
     "autocast": (autocast, "autocast"),

@@ -114,8 +114,10 @@ def through_onnx(model, sample, inputs, dynamo, dynamic):
     names = ["x", "lengths", "resets"][: len(inputs)]
     if dynamo:
         pytest.importorskip("onnxscript")
-        shapes = {"x": {1: "steps"}} if dynamic else None
-        program = torch.onnx.export(model.eval(), sample, dynamic_shapes=shapes, verbose=False)
+        shapes = ({1: "steps"},) if dynamic else None
+        program = torch.onnx.export(
+            model.eval(), sample, input_names=names, dynamic_shapes=shapes, verbose=False
+        )
         exported = program.model_proto
     else:
         file, axes = io.BytesIO(), {"x": {1: "steps"}} if dynamic else None
@@ -126,16 +128,11 @@ def through_onnx(model, sample, inputs, dynamo, dynamic):
     return [node.op_type for node in exported.graph.node], list(map(torch.from_numpy, outputs))
 
 
-class Once(Plain):
-    def forward(self, x):
-        return self.rnn(x)
-
-
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("route", ["convert", "enable"])
 @pytest.mark.parametrize(("kind", "dynamo"), [*((k, False) for k in KINDS), ("LSTM", True)])
 def test_onnx_has_the_standard_nodes_and_any_length(kind, dynamo, route, request):
-    theirs, x = Once(kind), torch.randn(2, 9, 3)
+    theirs, x = Plain(kind).rnn, torch.randn(2, 9, 3)
     expected = theirs(x)
     if route == "enable":
         request.addfinalizer(unspool.torch.disable)

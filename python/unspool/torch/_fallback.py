@@ -6,11 +6,12 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_tracing
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 TRANSFORMED = "it is under torch.func or forward-mode differentiation"
 EXPORTED = "it is being exported"
@@ -60,11 +61,18 @@ def obstacle(first: Tensor, others: Iterable[object]) -> str | None:
         return None
     if _is_tracing():
         return TRACED
+    if _len_torch_dispatch_stack() and _is_counted():
+        return "a FlopCounterMode would count our operator as free"
     if type(first) is not Tensor or not _ORDINARY.issuperset(map(type, others)):
         for each in (first, *others):
             if _has_own_operators(each):
                 return f"it has a {type(each).__name__}"
     return None
+
+
+def _is_counted() -> bool:
+    modes = _get_current_dispatch_mode_stack()
+    return any(type(mode).__module__ == "torch.utils.flop_counter" for mode in modes)
 
 
 def _has_own_operators(value: object) -> bool:

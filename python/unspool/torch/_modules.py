@@ -25,7 +25,7 @@ class Recurrent(nn.RNNBase, metaclass=Alias):
         self,
         input: Tensor | PackedSequence,
         hx: Any = None,
-        *,
+        # Not keyword-only: the ONNX exporter that traces passes every default by position.
         lengths: Tensor | Sequence[int] | None = None,
         resets: Tensor | None = None,
     ) -> tuple[Any, Any]:

@@ -13,15 +13,13 @@ from unspool.torch._composed import recurrent
 
 
 class Scriptable(torch.nn.RNNBase):
-    """A subclass has the two overloads, and a property that calls them.
+    """A subclass has the two overloads, under PyTorch's names, and a property that calls them.
 
     TorchScript compiles no overload by itself, but it does compile every property. Marking them
     with `torch.jit.export` would make `torch.jit.trace` script the module too, hooks and all.
     """
 
-    __overloads__: ClassVar[dict[str, list[str]]] = {
-        "forward": ["_script_padded", "_script_packed"]
-    }
+    __overloads__: ClassVar[dict[str, list[str]]] = {"forward": ["forward__0", "forward__1"]}
     _flat_weights: list[Tensor]  # type: ignore[assignment]
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -107,9 +105,9 @@ class WithOneState(Scriptable):
     def _script_overloads(self) -> None:
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             x = torch.empty(0)
-            self._script_padded(x), self._script_packed(PackedSequence(x, x, None, None))
+            self.forward__0(x), self.forward__1(PackedSequence(x, x, None, None))
 
-    def _script_padded(
+    def forward__0(
         self,
         input: Tensor,
         hx: Tensor | None = None,
@@ -119,7 +117,7 @@ class WithOneState(Scriptable):
         y, h, _ = self._script_on_padded(input, hx, None, lengths, resets)
         return y, h
 
-    def _script_packed(
+    def forward__1(
         self, input: PackedSequence, hx: Tensor | None = None
     ) -> tuple[PackedSequence, Tensor]:
         y, h, _ = self._script_on_packed(input, hx, None)
@@ -129,7 +127,7 @@ class WithOneState(Scriptable):
 class WithTwoStates(Scriptable):
     _script_overloads = WithOneState._script_overloads
 
-    def _script_padded(
+    def forward__0(
         self,
         input: Tensor,
         hx: tuple[Tensor, Tensor] | None = None,
@@ -140,7 +138,7 @@ class WithTwoStates(Scriptable):
         y, h, c = self._script_on_padded(input, h0, c0, lengths, resets)
         return y, (h, c)
 
-    def _script_packed(
+    def forward__1(
         self, input: PackedSequence, hx: tuple[Tensor, Tensor] | None = None
     ) -> tuple[PackedSequence, tuple[Tensor, Tensor]]:
         h0, c0 = None if hx is None else hx[0], None if hx is None else hx[1]
