@@ -21,7 +21,8 @@ sys.path.insert(0, str(ROOT / "ci"))
 from cudnn_matrix.sessions import Sessions  # noqa: E402
 from cudnn_matrix.system.files import source_files  # noqa: E402
 
-TORCH, TRANSFORMERS, SB3 = "torch==2.13.0", "transformers==5.27.1", "sb3-contrib==2.9.2"
+JAX, SB3 = "jax==0.10.2", "sb3-contrib==2.9.2"
+TORCH, TRANSFORMERS = "torch==2.13.0", "transformers==5.27.1"
 
 # A developer image has a build folder of its own, and may not write elsewhere in the checkout.
 nox.options.envdir = "build/nox"
@@ -36,7 +37,7 @@ sessions.add_hygiene()
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tool's tests, the C++ tests, and the binding tests on a CPU-only build."""
-    install(session, *requirements("."), "--editable=ci[test]", "jax", "numpy")
+    install(session, *requirements("."), "--editable=ci[test]", JAX, "numpy")
     with sessions.build(session, "cpu") as build:
         build.run("python", "-m", "pytest", "--numprocesses=2", "--dist=worksteal", "tests/matrix")
         folder = build.lane.build_folder
@@ -83,6 +84,21 @@ def torch(session: nox.Session) -> None:
     with sessions.build(session, "cpu", on_gpu="pip") as build:
         suites = "tests/torch", "tests/docs/test_python.py"
         build.run("python", "-m", "pytest", "-rfEs", *suites, *build.arguments)
+
+
+@nox.session(default=False)
+def jax(session: nox.Session) -> None:
+    """Test unspool.jax: nox -s jax -- [--cudnn SPEC] [PYTEST ARGUMENT...]"""
+    install(session, *requirements("."), JAX, "markdown-it-py", "mypy", "pytest", "pytest-xdist")
+    with sessions.build(session, "cpu", on_gpu="pip") as build:
+        suites = "tests/jax", "tests/docs/test_python.py"
+        build.run("python", "-m", "pytest", "-rfEs", "--numprocesses=2", *suites, *build.arguments)
+    session.run(
+        "mypy",
+        "--config-file=ci/mypy.ini",
+        *files("python/unspool/jax", ".py"),
+        "examples/ppo_jax.py",
+    )
 
 
 @nox.session(default=False)

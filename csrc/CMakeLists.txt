@@ -57,7 +57,8 @@ if(NOT UNSPOOL_WITH_CUDA)
   unspool_part(gpu SOURCES gpu/no_device.cpp)
 else()
   unspool_part(gpu USES CUDA::cudart_static SOURCES
-    gpu/copy.cu gpu/device.cpp gpu/libraries.cpp gpu/masks.cu gpu/rows.cu gpu/stopwatch.cpp)
+    gpu/copy.cu gpu/device.cpp gpu/lengths.cu gpu/libraries.cpp gpu/masks.cu gpu/rows.cu
+    gpu/stopwatch.cpp)
   list(JOIN CMAKE_CUDA_ARCHITECTURES ", " architectures)
   set_property(SOURCE gpu/device.cpp PROPERTY
     COMPILE_DEFINITIONS UNSPOOL_ARCHITECTURES="${architectures}")
@@ -113,7 +114,8 @@ if(UNSPOOL_PYTHON)
   unspool_find_python_package(nanobind_wheel nanobind)
   find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_wheel}/cmake")
   nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN unspool
-    bindings/arrays.cpp bindings/attention.cpp bindings/module.cpp bindings/recurrent.cpp)
+    bindings/arrays.cpp bindings/attention.cpp bindings/module.cpp bindings/recurrent.cpp
+    bindings/xla.cpp)
   target_sources(_core PRIVATE $<$<BOOL:${UNSPOOL_WITH_CUDA}>:bindings/audit.cpp>)
   target_link_libraries(_core PRIVATE unspool_parts)
   # Nothing but the entry point may be seen, or PyTorch's CUDA runtime and ours could be mixed.

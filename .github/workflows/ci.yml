@@ -21,7 +21,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, tests, docs, torch]
+        session: [lint, tests, docs, torch, jax]
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v6

@@ -6,3 +6,6 @@
 #else
 #define UNSPOOL_ANYWHERE
 #endif
+
+/// The same, for a function whose operands must stay in registers.
+#define UNSPOOL_INLINE UNSPOOL_ANYWHERE inline __attribute__((always_inline))

@@ -21,12 +21,21 @@ struct DropoutMask {
   std::uint64_t threshold = 0;
   /// The factor on what is kept.
   double gain = 1;
+  /// A kernel must ask for the mask that is `seeded` from there.
+  const std::uint64_t* seed_address = nullptr;
 
   DropoutMask() = default;
   explicit DropoutMask(Dropout dropout)
       : key(scramble(dropout.seed)),
         threshold(static_cast<std::uint64_t>(dropout.probability * 0x1p32)),
-        gain(dropout.probability < 1 ? 1 / (1 - dropout.probability) : 0) {}
+        gain(dropout.probability < 1 ? 1 / (1 - dropout.probability) : 0),
+        seed_address(dropout.seed_address) {}
+
+  UNSPOOL_ANYWHERE DropoutMask seeded() const {
+    DropoutMask mask = *this;
+    if (seed_address) mask.key = scramble(*seed_address);
+    return mask;
+  }
 
   UNSPOOL_ANYWHERE bool active() const { return threshold != 0; }
 

@@ -14,7 +14,8 @@ namespace unspool {
 using Refusal = std::optional<std::string>;
 
 inline std::ostream& operator<<(std::ostream& out, DType dtype) {
-  constexpr const char* names[] = {"bool", "float16", "bfloat16", "float32", "float64"};
+  constexpr const char* names[] = {"bool",  "float16", "bfloat16", "float32", "float64",
+                                   "uint8", "int8",    "int16",    "int32",   "int64"};
   return out << names[static_cast<int>(dtype)];
 }
 

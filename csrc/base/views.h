@@ -14,6 +14,8 @@ using Index = std::int64_t;
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 constexpr Index width_of(DType dtype) { return static_cast<Index>(size_of(dtype)); }
+constexpr bool is_integer(DType dtype) { return dtype >= DType::uint8; }
+constexpr bool is_real(DType dtype) { return dtype != DType::boolean && !is_integer(dtype); }
 
 inline Index count(const Dims& shape) {
   Index product = 1;

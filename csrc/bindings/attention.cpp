@@ -1,20 +1,18 @@
 #include "unspool/attention.h"
 
-#include <nanobind/stl/vector.h>
-
-#include "bindings/options.h"
+#include "bindings/calls.h"
 
 namespace unspool::bindings {
 namespace {
 
 using Bound = std::optional<std::int64_t>;
-using Lengths = std::optional<std::vector<std::int64_t>>;
 
 class AttentionCall {
  public:
-  AttentionCall(nb::handle q, nb::handle k, nb::handle v, nb::handle mask, bool causal, Bound left,
-                Bound right, Lengths q_lengths, Lengths kv_lengths, std::optional<double> scale,
-                double dropout, std::uint64_t seed)
+  AttentionCall(nb::handle q, nb::handle k, nb::handle v, nb::handle mask, bool causal,
+                std::optional<double> scale, double dropout, nb::handle seed_array,
+                std::uint64_t seed, Bound left, Bound right, Lengths q_lengths, Lengths kv_lengths,
+                nb::handle q_lengths_array, nb::handle kv_lengths_array)
       : inputs_{arrays_.input("q", q),
                 arrays_.input("k", k),
                 arrays_.input("v", v),
@@ -24,7 +22,11 @@ class AttentionCall {
                 std::move(q_lengths),
                 std::move(kv_lengths),
                 scale,
-                {dropout, seed}} {}
+                {},
+                arrays_.input("q_lengths", q_lengths_array),
+                arrays_.input("kv_lengths", kv_lengths_array)} {
+    inputs_.dropout = arrays_.dropout(dropout, seed, seed_array, inputs_.q.device);
+  }
 
   nb::tuple shape() const { return to_tuple(attention_shape(inputs_)); }
 
@@ -36,23 +38,21 @@ class AttentionCall {
     return nb::make_tuple(inside(inputs_.q), inside(inputs_.k), inside(inputs_.v));
   }
 
-  std::optional<Tape> forward(nb::handle out, nb::handle allocate, std::uintptr_t stream,
-                              const Options& options, bool record) const {
+  void forward(const Context& context, SharedTape* tape, nb::handle out) const {
     Arrays held("attention");
     const Tensor output = held.output(out);
-    const Context context = context_of(allocate, stream, options);
-    return recorded(record, [&](Tape* tape) { attention_forward(inputs_, output, context, tape); });
+    SharedTape::run(tape, inputs_.q.device,
+                    [&](Tape* own) { attention_forward(inputs_, output, context, own); });
   }
 
-  void backward(Tape& tape, nb::handle out, nb::handle dout, nb::handle dq, nb::handle dk,
-                nb::handle dv, nb::handle allocate, std::uintptr_t stream) const {
+  void backward(const Context& context, SharedTape& tape, nb::handle out, nb::handle dout,
+                nb::handle dq, nb::handle dk, nb::handle dv) const {
     Arrays held("attention_backward");
     const ConstTensor output = held.input("the output", out);
     const ConstTensor incoming = held.input("the output's gradient", dout);
     const AttentionGradients gradients{held.output(dq), held.output(dk), held.output(dv)};
-    const Context context = context_of(allocate, stream);
-    with_tape(tape, [&](Tape& own) {
-      attention_backward(inputs_, output, incoming, gradients, own, context);
+    SharedTape::run(&tape, inputs_.q.device, [&](Tape* own) {
+      attention_backward(inputs_, output, incoming, gradients, *own, context);
     });
   }
 
@@ -61,19 +61,29 @@ class AttentionCall {
   AttentionInputs inputs_;
 };
 
+std::pair<Index, Index> tape_size(std::size_t itemsize) {
+  const TapeSize size = attention_tape_size(real_of(itemsize));
+  return {size.each_row, size.fixed};
+}
+
 }  // namespace
 
 void bind_attention(nb::module_& module) {
-  const auto any = nb::arg().none();
-  const auto plain = nb::arg();
+  using namespace nb::literals;
   nb::class_<AttentionCall>(module, "AttentionCall")
-      .def(nb::init<nb::handle, nb::handle, nb::handle, nb::handle, bool, Bound, Bound, Lengths,
-                    Lengths, std::optional<double>, double, std::uint64_t>(),
-           any, any, any, any, plain, any, any, any, any, any, plain, plain)
+      .def(nb::init<nb::handle, nb::handle, nb::handle, nb::handle, bool, std::optional<double>,
+                    double, nb::handle, std::uint64_t, Bound, Bound, Lengths, Lengths, nb::handle,
+                    nb::handle>(),
+           nullable("q"), nullable("k"), nullable("v"), optional("mask"), "causal"_a = false,
+           optional("scale"), "dropout"_a = 0.0, optional("seed_array"), "seed"_a = 0,
+           optional("left"), optional("right"), optional("q_lengths"), optional("kv_lengths"),
+           optional("q_lengths_array"), optional("kv_lengths_array"))
       .def("shape", &AttentionCall::shape)
       .def("heads_inside", &AttentionCall::heads_inside)
-      .def("forward", &AttentionCall::forward, any, any, plain, plain, plain)
-      .def("backward", &AttentionCall::backward, plain, any, any, any, any, any, any, plain);
+      .def("forward", &AttentionCall::forward, "context"_a, nullable("tape"), "out"_a)
+      .def("backward", &AttentionCall::backward, "context"_a, "tape"_a, "out"_a, nullable("dout"),
+           "dq"_a, "dk"_a, "dv"_a);
+  module.def("attention_tape_size", tape_size, "itemsize"_a);
 }
 
 }  // namespace unspool::bindings

@@ -7,7 +7,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/arrays.h"
+#include "bindings/calls.h"
 
 namespace unspool::bindings {
 namespace {

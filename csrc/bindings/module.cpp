@@ -2,7 +2,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/arrays.h"
+#include "bindings/calls.h"
 #include "gpu/device.h"
 #include "unspool/info.h"
 
@@ -26,6 +26,13 @@ void bind_errors(nb::module_& module) {
       PyErr_SetString(PyExc_MemoryError, exhausted.what());
     }
   });
+}
+
+/// `tune` is None to time a problem once it has come back often enough, and True to do so at once.
+void make_context(Context* context, std::uintptr_t stream, nb::handle lender, std::string engine,
+                  bool tf32, bool deterministic, std::optional<bool> tune) {
+  new (context) Context{to_stream(stream), allocator_of(lender), std::move(engine),   tf32,
+                        deterministic,     tune.value_or(true),  tune.value_or(false)};
 }
 
 void wait_for_default_stream(int index) {
@@ -55,12 +62,17 @@ nb::tuple info_fields() {
 NB_MODULE(_core, module) {
   using namespace unspool;
   using namespace unspool::bindings;
+  using namespace nb::literals;
   // PyTorch keeps graphs, and so tapes, alive past the interpreter's end. That is no leak of ours.
   nb::set_leak_warnings(false);
   bind_errors(module);
-  nb::class_<Tape>(module, "Tape");
+  nb::class_<SharedTape>(module, "Tape").def(nb::init<nb::handle>(), optional("bytes"));
+  nb::class_<Context>(module, "Context")
+      .def("__init__", make_context, "stream"_a, nullable("lender"), "engine"_a = "",
+           "tf32"_a = false, "deterministic"_a = false, optional("tune"), nb::keep_alive<1, 3>());
   bind_recurrent(module);
   bind_attention(module);
+  bind_xla(module);
   module.attr("version") = UNSPOOL_VERSION;
   module.def("info", info_fields);
   module.def("last_engine", last_engine);

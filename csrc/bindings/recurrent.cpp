@@ -1,8 +1,6 @@
 #include "engine/recurrent.h"
 
-#include <nanobind/stl/vector.h>
-
-#include "bindings/options.h"
+#include "bindings/calls.h"
 
 namespace unspool::bindings {
 namespace {
@@ -25,6 +23,26 @@ struct Weights {
       const int which = static_cast<int>(i % member_count);
       member(layers[i / member_count], which) = arrays.input(member_names[which], members[i]);
     }
+  }
+
+  /// `flat` is in the order of `torch.nn`, with no Nones.
+  static Weights of_module(nb::sequence flat, bool bidirectional, bool bias, bool projected) {
+    constexpr int order[] = {0, 1, 3, 4, 2};
+    const bool present[] = {true, true, projected, bias, bias};
+    const std::size_t each = 2 + 2 * bias + projected, given = nb::len(flat);
+    if (given % each)
+      throw InvalidArgument(text("there are ", given, " weights, but a layer has ", each));
+    Weights result;
+    result.bidirectional = bidirectional;
+    result.layers.resize(given / each);
+    std::size_t next = 0;
+    for (LayerWeights& layer : result.layers) {
+      for (int which : order) {
+        if (present[which])
+          member(layer, which) = result.arrays.input(member_names[which], nb::object(flat[next++]));
+      }
+    }
+    return result;
   }
 
   Weights packed(nb::handle buffer, std::uintptr_t stream) const {
@@ -56,8 +74,8 @@ struct Weights {
 class RnnCall {
  public:
   RnnCall(Cell cell, nb::handle x, const Weights& weights, nb::handle h0, nb::handle c0,
-          std::optional<std::vector<Index>> lengths, nb::handle resets, bool batch_first,
-          double dropout, std::uint64_t seed)
+          nb::handle lengths_array, nb::handle resets, Lengths lengths, bool batch_first,
+          double dropout, std::uint64_t seed, nb::handle seed_array)
       : arrays_(op_names[static_cast<int>(cell)]),
         inputs_{cell,
                 arrays_.input("x", x),
@@ -67,34 +85,37 @@ class RnnCall {
                 arrays_.input("h0", h0),
                 arrays_.input("c0", c0),
                 std::move(lengths),
-                {dropout, seed},
-                arrays_.input("resets", resets)} {}
+                {},
+                arrays_.input("resets", resets),
+                arrays_.input("lengths", lengths_array)} {
+    inputs_.dropout = arrays_.dropout(dropout, seed, seed_array, inputs_.x.device);
+  }
 
   nb::tuple shapes() const {
     const RnnResults<Dims> shapes = rnn_shapes(inputs_);
     return nb::make_tuple(to_tuple(shapes.y), to_tuple(shapes.h), to_tuple(shapes.c));
   }
 
-  std::optional<Tape> forward(nb::handle y, nb::handle h, nb::handle c, nb::handle allocate,
-                              std::uintptr_t stream, const Options& options, bool record) const {
+  void forward(const Context& context, SharedTape* tape, nb::handle y, nb::handle h,
+               nb::handle c) const {
     Arrays held("rnn");
     const RnnResults<Tensor> outputs{held.output(y), held.output(h), held.output(c)};
-    const Context context = context_of(allocate, stream, options);
-    return recorded(record, [&](Tape* tape) { rnn_forward(inputs_, outputs, context, tape); });
+    SharedTape::run(tape, inputs_.x.device,
+                    [&](Tape* own) { rnn_forward(inputs_, outputs, context, own); });
   }
 
-  void backward(Tape& tape, nb::handle y, nb::handle dy, nb::handle dh, nb::handle dc,
-                nb::handle dx, nb::handle dh0, nb::handle dc0, nb::handle packed,
-                nb::handle allocate, std::uintptr_t stream) const {
+  void backward(const Context& context, SharedTape& tape, nb::handle y, nb::handle dy,
+                nb::handle dh, nb::handle dc, nb::handle dx, nb::handle dh0, nb::handle dc0,
+                nb::handle packed) const {
     Arrays held(backward_names[static_cast<int>(inputs_.cell)]);
     const ConstTensor output = held.input("y", y);
     const RnnResults<ConstTensor> incoming{held.input("dy", dy), held.input("dh", dh),
                                            held.input("dc", dc)};
     RnnGradients gradients{held.output(dx), held.output(dh0), held.output(dc0), {}};
     if (!packed.is_none()) gradients.weights = packed_views(inputs_.weights, held.output(packed));
-    const Context context = context_of(allocate, stream);
-    with_tape(tape,
-              [&](Tape& own) { rnn_backward(inputs_, output, incoming, gradients, own, context); });
+    SharedTape::run(&tape, inputs_.x.device, [&](Tape* own) {
+      rnn_backward(inputs_, output, incoming, gradients, *own, context);
+    });
   }
 
  private:
@@ -102,29 +123,43 @@ class RnnCall {
   RnnInputs inputs_;
 };
 
+std::pair<Index, Index> tape_size(Cell cell, std::size_t itemsize, Index hidden, Index projection,
+                                  Index layers, bool bidirectional) {
+  const TapeSize size =
+      rnn_tape_size({cell, real_of(itemsize), hidden, projection, layers, bidirectional});
+  return {size.each_row, size.fixed};
+}
+
 }  // namespace
 
 void bind_recurrent(nb::module_& module) {
-  const auto any = nb::arg().none();
-  const auto plain = nb::arg();
+  using namespace nb::literals;
   nb::enum_<Cell>(module, "Cell")
       .value("relu", Cell::relu)
       .value("tanh", Cell::tanh)
       .value("lstm", Cell::lstm)
       .value("gru", Cell::gru);
   nb::class_<Weights>(module, "Weights")
-      .def(nb::init<const nb::list&, bool>())
+      .def(nb::init<const nb::list&, bool>(), "members"_a, "bidirectional"_a)
+      .def_static("of_module", &Weights::of_module, "flat"_a, "bidirectional"_a, "bias"_a,
+                  "projected"_a)
       .def("packed_size", [](const Weights& weights) { return packed_size(weights.layers); })
-      .def("packed", &Weights::packed)
-      .def("offsets", &Weights::offsets);
+      .def("packed", &Weights::packed, "buffer"_a, "stream"_a)
+      .def("offsets", &Weights::offsets, "buffer"_a);
   nb::class_<RnnCall>(module, "RnnCall")
-      .def(nb::init<Cell, nb::handle, const Weights&, nb::handle, nb::handle,
-                    std::optional<std::vector<Index>>, nb::handle, bool, double, std::uint64_t>(),
-           plain, any, plain, any, any, any, any, plain, plain, plain, nb::keep_alive<1, 4>())
+      .def(nb::init<Cell, nb::handle, const Weights&, nb::handle, nb::handle, nb::handle,
+                    nb::handle, Lengths, bool, double, std::uint64_t, nb::handle>(),
+           "cell"_a, nullable("x"), "weights"_a, optional("h0"), optional("c0"),
+           optional("lengths_array"), optional("resets"), optional("lengths"),
+           "batch_first"_a = false, "dropout"_a = 0.0, "seed"_a = 0, optional("seed_array"),
+           nb::keep_alive<1, 4>())
       .def("shapes", &RnnCall::shapes)
-      .def("forward", &RnnCall::forward, any, any, any, any, plain, plain, plain)
-      .def("backward", &RnnCall::backward, plain, any, any, any, any, any, any, any, any, any,
-           plain);
+      .def("forward", &RnnCall::forward, "context"_a, nullable("tape"), "y"_a, "h"_a, nullable("c"))
+      .def("backward", &RnnCall::backward, "context"_a, "tape"_a, "y"_a, nullable("dy"),
+           nullable("dh"), nullable("dc"), nullable("dx"), nullable("dh0"), nullable("dc0"),
+           nullable("packed"));
+  module.def("rnn_tape_size", tape_size, "cell"_a, "itemsize"_a, "hidden"_a, "projection"_a,
+             "layers"_a, "bidirectional"_a);
 }
 
 }  // namespace unspool::bindings

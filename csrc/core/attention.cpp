@@ -2,7 +2,7 @@
 
 #include "core/attention_check.h"
 #include "core/dispatch.h"
-#include "core/precision.h"
+#include "core/setting.h"
 
 namespace unspool {
 namespace {
@@ -20,21 +20,26 @@ struct Rules {
     const DropoutMask mask(p.dropout);
     Key key = key_of(p.dtype, p.device.kind, p.device.index, p.batch, p.heads, p.kv_heads,
                      p.queries, p.keys, p.size, p.value_size, p.left, p.right, p.masked(), mask.key,
-                     mask.threshold, std::hash<double>()(p.scale));
+                     mask.threshold, std::hash<double>()(p.scale), p.lengths_on_gpu);
     key.insert(key.end(), p.q_lengths.begin(), p.q_lengths.end());
     key.insert(key.end(), p.kv_lengths.begin(), p.kv_lengths.end());
     return key;
   }
 
-  /// A plan serves one shape and layout alone, so no other problem helps to repay it.
-  static Key family(const AttentionProblem& p, const Op::Forward& data) {
+  static Key shape(const AttentionProblem& p, const AttentionOperands& data) {
     Key key = key_of(p.dtype, p.device.index, p.tf32, p.training, p.batch, p.heads, p.kv_heads,
-                     p.queries, p.keys, p.size, p.value_size, p.left, p.right, p.ragged(),
-                     p.additive_mask, std::hash<double>()(p.scale));
+                     p.queries, p.keys, p.size, p.value_size, p.left, p.right, p.additive_mask,
+                     std::hash<double>()(p.scale));
     for (const Dims* dims : {&data.q.strides, &data.k.strides, &data.v.strides, &p.mask_shape}) {
       key.insert(key.end(), dims->begin(), dims->end());
     }
+    key.push_back(p.ragged());
     return key;
+  }
+
+  /// A plan of cuDNN's serves one shape and layout alone, so no other problem helps to repay it.
+  static Key family(const AttentionProblem& p, const AttentionOperands& data) {
+    return shape(p, data);
   }
 
   /// An engine may draw a dropout mask of its own, and a seed's result must not change with it.
@@ -73,15 +78,25 @@ AttentionOperands operands_of(const AttentionInputs& in, Workspace& workspace) {
       if (mask.shape[axis] == 1) mask.strides[axis] = 0;
     }
   }
+  const auto if_on_gpu = [](const ConstTensor& t) {
+    return t.device.is_cuda() ? t : ConstTensor();
+  };
   return {in_dense_rows(in.q, workspace), in_dense_rows(in.k, workspace),
-          in_dense_rows(in.v, workspace), mask};
+          in_dense_rows(in.v, workspace), mask,
+          if_on_gpu(in.q_lengths_array),  if_on_gpu(in.kv_lengths_array)};
 }
 
 bool is_empty(const AttentionProblem& p) {
   return p.batch * p.heads * p.queries * p.keys == 0 || p.dropout.probability == 1;
 }
 
+Index tape_bytes(const AttentionProblem& p) {
+  return softmax_tape(p.dtype).of(p.batch * p.heads * p.queries);
+}
+
 }  // namespace
+
+TapeSize attention_tape_size(DType dtype) { return softmax_tape(dtype); }
 
 Dims attention_shape(const AttentionInputs& in) {
   Checker check("attention", "q", in.q);
@@ -92,19 +107,18 @@ void attention_forward(const AttentionInputs& in, const Tensor& output, const Co
                        Tape* tape) {
   Checker check("attention", "q", in.q);
   AttentionProblem p = check_inputs(in, check);
-  p.training = tape != nullptr;
-  p.tf32 = allows_tf32(context, p.dtype);
-  p.deterministic = context.deterministic;
+  set_for_forward(p, context, tape);
   check.output("the output", output, output_shape(p), dense_rows);
+  if (p.plain_tape) check.tape(*tape, tape_bytes(p));
 
   const gpu::DeviceGuard guard(check.op(), p.device);
-  Dispatch<Rules> dispatch(check.op(), p, context.engine);
+  Dispatch<Rules> dispatch(check.op(), p, context, tape);
   if (is_empty(p)) {
     assign(output, {}, context.stream);
-    return dispatch.skip_forward(tape);
+    return dispatch.skip_forward();
   }
-  Workspace workspace(p.device, context);
-  dispatch.forward({operands_of(in, workspace), tidy(output)}, context, workspace, tape);
+  Workspace workspace(p.device, context, tape);
+  dispatch.forward({operands_of(in, workspace), tidy(output)}, workspace);
 }
 
 void attention_backward(const AttentionInputs& in, const ConstTensor& output,
@@ -112,17 +126,17 @@ void attention_backward(const AttentionInputs& in, const ConstTensor& output,
                         Tape& tape, const Context& context) {
   Checker check("attention_backward", "q", in.q);
   AttentionProblem p = check_inputs(in, check);
-  p.training = true;
-  p.tf32 = tape.tf32;
+  set_for_backward(p, context, tape);
   check.input("the output", output, output_shape(p));
   check.input("the output's gradient", incoming, output_shape(p));
   check.output("the gradient of q", gradients.q, in.q.shape, dense_rows);
   check.output("the gradient of k", gradients.k, in.k.shape, dense_rows);
   check.output("the gradient of v", gradients.v, in.v.shape, dense_rows);
+  if (p.plain_tape) check.tape(tape, tape_bytes(p));
 
   const gpu::DeviceGuard guard(check.op(), p.device);
-  const Dispatch<Rules> dispatch(check.op(), p, tape.engine);
-  const auto memory = Dispatch<Rules>::use_up(check.op(), p, tape);
+  Dispatch<Rules> dispatch(check.op(), p, context, &tape);
+  const Tape taken = dispatch.take_tape();
   if (is_empty(p)) {
     for (const Tensor& t : {gradients.q, gradients.k, gradients.v}) assign(t, {}, context.stream);
     return;
@@ -132,7 +146,7 @@ void attention_backward(const AttentionInputs& in, const ConstTensor& output,
                      in_dense_rows(output, workspace),
                      in_dense_rows(incoming, workspace),
                      {tidy(gradients.q), tidy(gradients.k), tidy(gradients.v)}},
-                    memory.get(), workspace);
+                    taken, workspace);
 }
 
 }  // namespace unspool

@@ -53,14 +53,17 @@ Index read_bound(const char* side, std::optional<Index> bound, Index size, const
   return bound && *bound < size - 1 ? *bound : size;
 }
 
-void read_lengths(const AttentionInputs& in, AttentionProblem& p, const Checker& check) {
-  if (!in.q_lengths && !in.kv_lengths) return;
-  if (in.q_lengths) check.lengths("q_lengths", *in.q_lengths, p.batch, p.queries);
-  if (in.kv_lengths) check.lengths("kv_lengths", *in.kv_lengths, p.batch, p.keys);
+void read_lengths(const AttentionInputs& in, AttentionProblem& p, Checker& check) {
+  const auto q = check.lengths("q_lengths", in.q_lengths, in.q_lengths_array, p.batch, p.queries);
+  const auto kv = check.lengths("kv_lengths", in.kv_lengths, in.kv_lengths_array, p.batch, p.keys);
+  p.lengths_on_gpu = q.on_gpu || kv.on_gpu;
+  if (q.on_gpu == kv.on_gpu && !q.listed && !kv.listed) return;
   const std::vector<Index> all_queries(p.batch, p.queries), all_keys(p.batch, p.keys);
-  p.q_lengths = in.q_lengths.value_or(all_queries);
-  p.kv_lengths = in.kv_lengths.value_or(all_keys);
-  if (p.q_lengths == all_queries && p.kv_lengths == all_keys) p.q_lengths = p.kv_lengths = {};
+  p.q_lengths = q.listed.value_or(all_queries);
+  p.kv_lengths = kv.listed.value_or(all_keys);
+  if (!p.lengths_on_gpu && p.q_lengths == all_queries && p.kv_lengths == all_keys) {
+    p.q_lengths = p.kv_lengths = {};
+  }
 }
 
 }  // namespace
@@ -77,8 +80,7 @@ AttentionProblem check_inputs(const AttentionInputs& in, Checker& check) {
   if (in.causal) p.right = read_bound("right", 0, p.keys, check);
   p.scale = in.scale.value_or(1 / std::sqrt(static_cast<double>(p.size)));
   if (!std::isfinite(p.scale)) check.fail("scale is ", p.scale, ", but must be finite");
-  check.dropout(in.dropout);
-  p.dropout = in.dropout;
+  p.dropout = check.dropout(in.dropout);
   return p;
 }
 

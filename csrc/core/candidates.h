@@ -39,6 +39,8 @@ class Candidates {
     for (std::string_view name : absent_) append(names_, std::string(name));
   }
 
+  const std::vector<Candidate<Op>>& all() const { return all_; }
+
   Some on(Device device) const {
     return where([&](const Candidate<Op>& c) { return c.engine->device() == device.kind; });
   }

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "base/numbers.h"
 #include "engine/recurrent.h"
 
 namespace unspool {
@@ -22,13 +23,12 @@ std::ostream& operator<<(std::ostream& out, const Name& name) {
 
 Checker::Checker(std::string_view op, Name name, const ConstTensor& first)
     : op_(op), first_name_(name), dtype_(first.dtype), device_(first.device) {
-  if (first && dtype_ == DType::boolean) fail(name, " is bool, but must be floating-point");
+  if (first && !is_real(dtype_)) fail(name, " is ", dtype_, ", but must be floating-point");
   inputs_.reserve(16);
 }
 
 Checker::Extent Checker::extent_of(Name name, const ConstTensor& t) const {
   if (!t) fail(name, " is missing");
-  if (t.device != device_) fail(name, " is on ", t.device, ", but ", first_name_, " on ", device_);
   if (t.strides.rank() != t.shape.rank()) {
     fail(name, " has shape ", t.shape, ", but strides ", t.strides);
   }
@@ -65,7 +65,21 @@ void Checker::same_shape(Name name, const ConstTensor& t, const Dims& shape) con
   if (t.shape != shape) fail(name, " has shape ", t.shape, ", but should have ", shape);
 }
 
-void Checker::view(Name name, const ConstTensor& t) { inputs_.push_back(extent_of(name, t)); }
+void Checker::same_device(Name name, const ConstTensor& t) const {
+  if (t && t.device != device_)
+    fail(name, " is on ", t.device, ", but ", first_name_, " on ", device_);
+}
+
+void Checker::view(Name name, const ConstTensor& t) {
+  same_device(name, t);
+  inputs_.push_back(extent_of(name, t));
+}
+
+bool Checker::mask(Name name, const ConstTensor& t) {
+  if (t.device.is_cuda()) same_device(name, t);
+  inputs_.push_back(extent_of(name, t));
+  return t.device.is_cuda();
+}
 
 void Checker::input(Name name, const ConstTensor& t, int rank) {
   view(name, t);
@@ -82,6 +96,7 @@ void Checker::input(Name name, const ConstTensor& t, const Dims& shape) {
 }
 
 void Checker::output(Name name, const Tensor& t, const Dims& shape, Layout layout) {
+  same_device(name, t);
   const Extent extent = extent_of(name, t);
   same_dtype(name, t);
   same_shape(name, t, shape);
@@ -96,21 +111,42 @@ void Checker::output(Name name, const Tensor& t, const Dims& shape, Layout layou
   }
 }
 
-void Checker::lengths(Name name, const std::vector<Index>& lengths, Index batch,
-                      Index limit) const {
-  if (static_cast<Index>(lengths.size()) != batch) {
-    fail(name, " has ", lengths.size(), " entries, but the batch has ", batch);
+Checker::Lengths Checker::lengths(Name name, const std::optional<std::vector<Index>>& list,
+                                  const ConstTensor& array, Index batch, Index limit) {
+  if (!list && !array) return {};
+  if (list && array) fail(name, " is given both as a list and as an array");
+  if (array && !is_integer(array.dtype)) fail(name, " is ", array.dtype, ", but must be integers");
+  if (array && array.shape.rank() != 1) {
+    fail(name, " has shape ", array.shape, ", but should have one axis");
   }
+  const Index entries = list ? static_cast<Index>(list->size()) : array.shape[0];
+  if (entries != batch) fail(name, " has ", entries, " entries, but the batch has ", batch);
+  if (array && mask(name, array)) return {std::nullopt, true};
+  std::vector<Index> listed(batch);
   for (Index b = 0; b < batch; ++b) {
-    if (lengths[b] < 0 || lengths[b] > limit) {
-      fail(name, "[", b, "] is ", lengths[b], ", but must be from 0 to ", limit);
+    listed[b] = list ? (*list)[b] : Numbers::of(array).integer(b);
+    if (listed[b] < 0 || listed[b] > limit) {
+      fail(name, "[", b, "] is ", listed[b], ", but must be from 0 to ", limit);
     }
   }
+  return {std::move(listed)};
 }
 
-void Checker::dropout(Dropout dropout) const {
+Dropout Checker::dropout(Dropout dropout) const {
   if (!(dropout.probability >= 0 && dropout.probability <= 1)) {
     fail("dropout is ", dropout.probability, ", but must be from 0 to 1");
+  }
+  if (!dropout.seed_address) return dropout;
+  if (!is_aligned(dropout.seed_address, 8)) fail("the seed is not aligned to 8 bytes");
+  return device_.is_cuda() ? dropout : Dropout{dropout.probability, *dropout.seed_address};
+}
+
+void Checker::tape(const Tape& tape, Index bytes) const {
+  if (static_cast<Index>(tape.size) < bytes) {
+    fail("the tape has ", tape.size, " bytes, but needs ", bytes);
+  }
+  if (bytes > 0 && (!tape.memory.get() || !is_aligned(tape.memory.get(), 16))) {
+    fail("the tape is not aligned to 16 bytes");
   }
 }
 

@@ -31,13 +31,6 @@ class Checker {
 
   std::string_view op() const { return op_; }
 
-  /// A copy for an argument that belongs on another device than the rest.
-  Checker on(Device device) const {
-    Checker copy = *this;
-    copy.device_ = device;
-    return copy;
-  }
-
   template <class... Parts>
   [[noreturn]] void fail(const Parts&... parts) const {
     throw InvalidArgument(text(op_, ": ", parts...));
@@ -52,8 +45,22 @@ class Checker {
   /// Call it after all inputs, since it also refuses an overlap with one of them.
   void output(Name name, const Tensor& t, const Dims& shape, Layout layout = Layout::row_major);
 
-  void lengths(Name name, const std::vector<Index>& lengths, Index batch, Index limit) const;
-  void dropout(Dropout dropout) const;
+  /// A view of any dtype, on the call's device or the CPU. Returns whether it is on a GPU.
+  bool mask(Name name, const ConstTensor& t);
+
+  /// Of lengths given as a list or as an array: those that the host can read, or whether there
+  /// are any that it cannot.
+  struct Lengths {
+    std::optional<std::vector<Index>> listed;
+    bool on_gpu = false;
+  };
+  Lengths lengths(Name name, const std::optional<std::vector<Index>>& list,
+                  const ConstTensor& array, Index batch, Index limit);
+
+  /// Returns it with a seed that the host can read already read.
+  Dropout dropout(Dropout dropout) const;
+  /// A plain tape, which must have so many bytes.
+  void tape(const Tape& tape, Index bytes) const;
   /// Refuses a problem whose buffers could not be addressed.
   void product(const char* what, std::initializer_list<Index> factors) const;
 
@@ -63,6 +70,7 @@ class Checker {
     std::uintptr_t begin, end;
   };
   Extent extent_of(Name name, const ConstTensor& t) const;
+  void same_device(Name name, const ConstTensor& t) const;
   void same_dtype(Name name, const ConstTensor& t) const;
   void same_shape(Name name, const ConstTensor& t, const Dims& shape) const;
 

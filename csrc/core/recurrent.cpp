@@ -1,8 +1,8 @@
 #include "unspool/recurrent.h"
 
 #include "core/dispatch.h"
-#include "core/precision.h"
 #include "core/recurrent_check.h"
+#include "core/setting.h"
 
 namespace unspool {
 namespace {
@@ -22,15 +22,23 @@ struct Rules {
   static Key identity(const RnnProblem& p) {
     Key key = network(p);
     const DropoutMask mask(p.dropout);
-    for (Index field : key_of(p.steps, p.batch, mask.key, mask.threshold)) key.push_back(field);
+    for (Index field :
+         key_of(p.steps, p.batch, mask.key, mask.threshold, p.lengths_on_gpu, p.resets_on_gpu))
+      key.push_back(field);
     key.insert(key.end(), p.lengths.begin(), p.lengths.end());
     for (Reset reset : p.resets) key.push_back(~(reset.sequence * p.steps + reset.step));
     return key;
   }
 
+  static Key shape(const RnnProblem& p, const RnnOperands&) {
+    Key key = network(p);
+    key.insert(key.end(), {p.training, p.batch, p.steps, p.ragged()});
+    return key;
+  }
+
   /// The batch size is exact: it decides which persistent kernels fit. The steps need only be
   /// within a factor of two.
-  static Key family(const RnnProblem& p, const Op::Forward&) {
+  static Key family(const RnnProblem& p, const RnnOperands&) {
     Index doublings = 0;
     while (Index{1} << doublings < p.steps) ++doublings;
     Key key = network(p);
@@ -70,9 +78,11 @@ View<Void> time_major(const View<Void>& sequences, const RnnInputs& in) {
   return in.batch_first && sequences ? swap_axes(sequences, 0, 1) : sequences;
 }
 
-RnnOperands operands_of(const RnnInputs& in, Workspace& workspace) {
+RnnOperands operands_of(const RnnInputs& in, const RnnProblem& p, Workspace& workspace) {
   RnnOperands operands{time_major(in.x, in), in.weights, workspace.contiguous(in.h0),
                        workspace.contiguous(in.c0)};
+  if (p.lengths_on_gpu) operands.lengths = in.lengths_array;
+  if (p.resets_on_gpu) operands.resets = time_major(in.resets, in);
   for (LayerWeights& layer : operands.weights) {
     for (auto which : layer_members<ConstTensor>) layer.*which = workspace.contiguous(layer.*which);
   }
@@ -83,7 +93,64 @@ bool is_empty(const RnnProblem& p) {
   return p.steps == 0 || std::count(p.lengths.begin(), p.lengths.end(), 0) == p.batch;
 }
 
+/// The inputs with their lengths and resets on the host, for a named engine that reads them there.
+class Downloaded {
+ public:
+  static bool is_needed(const RnnProblem& p, std::string_view engine) {
+    return p.masks_on_gpu() && Plan<Rules>::named_lacks(&Algorithm::takes_masks_on_gpu, p, engine);
+  }
+
+  Downloaded(const RnnInputs& given, const RnnProblem& p, const Context& context) : inputs(given) {
+    if (gpu::is_capturing(context.stream)) {
+      give_up(
+          name_of(p.cell), p,
+          ": the named engine reads lengths and resets on the host, which a CUDA graph cannot do");
+    }
+    Workspace workspace(p.device, context);
+    if (p.lengths_on_gpu) download(inputs.lengths_array, lengths_, workspace);
+    if (p.resets_on_gpu) download(inputs.resets, resets_, workspace);
+  }
+
+  RnnInputs inputs;
+
+ private:
+  static void download(ConstTensor& t, std::vector<std::int64_t>& words, Workspace& workspace) {
+    words.resize(ceil_div(bytes_of(t), 8));
+    gpu::download(words.data(), workspace.contiguous(t), workspace.stream());
+    t = {words.data(), t.dtype, Device::cpu(), t.shape};
+  }
+
+  std::vector<std::int64_t> lengths_, resets_;
+};
+
+TapeSize tape_size(const RnnProblem& p) {
+  TapeSize most;
+  for (const auto& candidate : Rules::candidates().all()) {
+    const TapeSize own = candidate.engine->tape_size(p);
+    most = {std::max(most.each_row, own.each_row), std::max(most.fixed, own.fixed)};
+  }
+  return most;
+}
+
+/// A named engine that cannot write a plain tape leaves it blank. Its backward pass then begins
+/// with a forward pass of its own.
+bool is_left_blank(const RnnProblem& p, const Context& context) {
+  return p.plain_tape && Plan<Rules>::named_lacks(&Algorithm::takes_plain_tape, p, context.engine);
+}
+
 }  // namespace
+
+TapeSize rnn_tape_size(const RnnSizes& network) {
+  RnnProblem p;
+  p.cell = network.cell;
+  p.dtype = network.dtype;
+  p.hidden = network.hidden;
+  p.projection = network.projection;
+  p.layers = network.layers;
+  p.directions = network.bidirectional ? 2 : 1;
+  Checker("rnn_tape_size", "", {}).product("hidden x layers", {p.hidden + p.projection, p.layers});
+  return tape_size(p);
+}
 
 RnnResults<Dims> rnn_shapes(const RnnInputs& in) {
   Checker check(name_of(in.cell), "x", in.x);
@@ -94,26 +161,29 @@ void rnn_forward(const RnnInputs& in, const RnnResults<Tensor>& out, const Conte
                  Tape* tape) {
   Checker check(name_of(in.cell), "x", in.x);
   RnnProblem p = check_inputs(in, check);
-  p.training = tape != nullptr;
-  p.tf32 = allows_tf32(context, p.dtype);
-  p.deterministic = context.deterministic;
+  set_for_forward(p, context, tape);
   const RnnResults<Dims> shapes = shapes_of(p, in.batch_first);
   check.output("y", out.y, shapes.y);
   check.output("h", out.h, shapes.h);
   if (p.cell == Cell::lstm) check.output("c", out.c, shapes.c);
   if (p.cell != Cell::lstm && out.c) check.fail("c is given, but only an LSTM has a cell state");
+  if (p.plain_tape) check.tape(*tape, tape_size(p).of(p.steps * p.batch));
 
   const gpu::DeviceGuard guard(check.op(), p.device);
-  Dispatch<Rules> dispatch(check.op(), p, context.engine);
+  if (is_left_blank(p, context)) return rnn_forward(in, out, context);
+  if (Downloaded::is_needed(p, context.engine)) {
+    return rnn_forward(Downloaded(in, p, context).inputs, out, context, tape);
+  }
+  Dispatch<Rules> dispatch(check.op(), p, context, tape);
   if (is_empty(p)) {
     assign(out.y, {}, context.stream);
     assign(out.h, in.h0, context.stream);
     assign(out.c, in.c0, context.stream);
-    return dispatch.skip_forward(tape);
+    return dispatch.skip_forward();
   }
-  Workspace workspace(p.device, context);
-  dispatch.forward({operands_of(in, workspace), {time_major(out.y, in), out.h, out.c}}, context,
-                   workspace, tape);
+  Workspace workspace(p.device, context, tape);
+  dispatch.forward({operands_of(in, p, workspace), {time_major(out.y, in), out.h, out.c}},
+                   workspace);
 }
 
 void rnn_backward(const RnnInputs& in, const ConstTensor& y,
@@ -122,8 +192,7 @@ void rnn_backward(const RnnInputs& in, const ConstTensor& y,
   const std::string op = std::string(name_of(in.cell)) + "_backward";
   Checker check(op, "x", in.x);
   RnnProblem p = check_inputs(in, check);
-  p.training = true;
-  p.tf32 = tape.tf32;
+  set_for_backward(p, context, tape);
   const RnnResults<Dims> shapes = shapes_of(p, in.batch_first);
   check.input("y", y, shapes.y);
   if (p.cell != Cell::lstm && (incoming.c || gradients.c0)) {
@@ -133,10 +202,24 @@ void rnn_backward(const RnnInputs& in, const ConstTensor& y,
   if (incoming.h) check.input("dh", incoming.h, shapes.h);
   if (incoming.c) check.input("dc", incoming.c, shapes.c);
   check_gradients(in, shapes, gradients, check);
+  if (p.plain_tape) check.tape(tape, tape_size(p).of(p.steps * p.batch));
 
   const gpu::DeviceGuard guard(op, p.device);
-  const Dispatch<Rules> dispatch(op, p, tape.engine);
-  const auto memory = Dispatch<Rules>::use_up(op, p, tape);
+  Workspace workspace(p.device, context);
+  if (is_left_blank(p, context)) {
+    const auto scratch = [&](const Dims& shape) {
+      return shape.rank() ? workspace.tensor(p.dtype, shape) : Tensor();
+    };
+    const RnnResults<Tensor> again{scratch(shapes.y), scratch(shapes.h), scratch(shapes.c)};
+    Tape own;
+    rnn_forward(in, again, context, &own);
+    return rnn_backward(in, again.y, incoming, gradients, own, context);
+  }
+  if (Downloaded::is_needed(p, tape.plain ? context.engine : tape.engine)) {
+    return rnn_backward(Downloaded(in, p, context).inputs, y, incoming, gradients, tape, context);
+  }
+  Dispatch<Rules> dispatch(op, p, context, &tape);
+  const Tape taken = dispatch.take_tape();
   if (is_empty(p)) {
     assign(gradients.x, {}, context.stream);
     assign(gradients.h0, incoming.h, context.stream);
@@ -147,7 +230,6 @@ void rnn_backward(const RnnInputs& in, const ConstTensor& y,
     return;
   }
 
-  Workspace workspace(p.device, context);
   ConstTensor dy = incoming.y;
   if (!dy) {
     const Tensor zeros = workspace.tensor(p.dtype, shapes.y);
@@ -155,11 +237,11 @@ void rnn_backward(const RnnInputs& in, const ConstTensor& y,
     dy = zeros;
   }
   dispatch.backward(
-      {operands_of(in, workspace),
+      {operands_of(in, p, workspace),
        time_major(y, in),
        {time_major(dy, in), workspace.contiguous(incoming.h), workspace.contiguous(incoming.c)},
        {time_major(gradients.x, in), gradients.h0, gradients.c0, gradients.weights}},
-      memory.get(), workspace);
+      taken, workspace);
 }
 
 }  // namespace unspool

@@ -1,5 +1,7 @@
 #include "core/recurrent_check.h"
 
+#include "base/numbers.h"
+
 namespace unspool {
 namespace {
 
@@ -49,19 +51,17 @@ void check_weights(const std::vector<LayerWeights>& weights, const RnnProblem& p
   }
 }
 
-void read_resets(const RnnInputs& in, RnnProblem& p, const Checker& check) {
+void read_resets(const RnnInputs& in, RnnProblem& p, Checker& check) {
   const ConstTensor& given = in.resets;
-  if (given.dtype != DType::boolean) check.fail("resets is ", given.dtype, ", but must be bool");
-  if (given.device.is_cuda()) check.fail("resets is on ", given.device, ", but must be on the CPU");
   if (const Dims shape{in.x.shape[0], in.x.shape[1]}; given.shape != shape) {
     check.fail("resets has shape ", given.shape, ", but should have ", shape, " like x");
   }
-  check.on(Device::cpu()).view("resets", given);
-  const ConstTensor marks = in.batch_first ? given : swap_axes(given, 0, 1);
+  p.resets_on_gpu = check.mask("resets", given);
+  if (p.resets_on_gpu) return;
+  const Numbers marks = Numbers::of(in.batch_first ? given : swap_axes(given, 0, 1));
   for (Index b = 0; b < p.batch; ++b) {
     for (Index t = 0; t < p.length(b); ++t) {
-      const Index at = b * marks.strides[0] + t * marks.strides[1];
-      if (static_cast<const std::uint8_t*>(marks.data)[at]) p.resets.push_back({b, t});
+      if (marks.is_nonzero(b, t)) p.resets.push_back({b, t});
     }
   }
 }
@@ -97,15 +97,13 @@ RnnProblem check_inputs(const RnnInputs& in, Checker& check) {
   if (in.c0 && p.cell != Cell::lstm) check.fail("c0 is given, but only an LSTM has a cell state");
   if (in.c0) check.input("c0", in.c0, shapes.c);
 
-  if (in.lengths) {
-    check.lengths("lengths", *in.lengths, p.batch, p.steps);
-    if (std::count(in.lengths->begin(), in.lengths->end(), p.steps) < p.batch) {
-      p.lengths = *in.lengths;
-    }
+  auto [listed, on_gpu] = check.lengths("lengths", in.lengths, in.lengths_array, p.batch, p.steps);
+  p.lengths_on_gpu = on_gpu;
+  if (listed && std::count(listed->begin(), listed->end(), p.steps) < p.batch) {
+    p.lengths = std::move(*listed);
   }
   if (in.resets) read_resets(in, p, check);
-  check.dropout(in.dropout);
-  if (p.layers > 1) p.dropout = in.dropout;
+  if (const Dropout dropout = check.dropout(in.dropout); p.layers > 1) p.dropout = dropout;
   return p;
 }
 

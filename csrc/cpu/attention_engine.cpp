@@ -212,7 +212,7 @@ class CpuAttention final : public AttentionEngine {
     }
     const Span span("attention_forward", name(), "", p, {});
     const Index rows = p.training ? p.batch * p.heads * p.queries : 0;
-    const auto tape = workspace.keep(rows * 2 * width_of(p.dtype));
+    const auto tape = workspace.tape(softmax_tape(p.dtype).of(rows));
     with_real(p.dtype, [&](auto real) {
       Pass<decltype(real)>(p, data, tape.get(), workspace).forward(data.out);
     });

@@ -22,7 +22,7 @@ class Pass {
   std::shared_ptr<void> forward(const RnnResults<Tensor>& out) {
     std::shared_ptr<void> tape;
     if (p_.training) {
-      tape = workspace_.keep(output_offset(p_.layers - 1) * static_cast<Index>(sizeof(T)));
+      tape = workspace_.tape(output_offset(p_.layers - 1) * static_cast<Index>(sizeof(T)));
       tape_ = static_cast<T*>(tape.get());
     }
     // Empty sequences pass their state through, and the others overwrite theirs.
@@ -212,6 +212,11 @@ class CpuRnn final : public RnnEngine {
   std::string_view name() const override { return "cpu"; }
   Device::Kind device() const override { return Device::Kind::cpu; }
   Refusal refusal(const RnnProblem& p, int) const override { return refuse_dtype(p.dtype); }
+
+  TapeSize tape_size(const RnnProblem& p) const override {
+    const Index own = p.directions * Sweep<float>::saved_width(p);
+    return {(p.layers * own + (p.layers - 1) * p.output()) * width_of(p.dtype), 0};
+  }
 
   std::shared_ptr<void> forward(const RnnProblem& p, int, const Recurrent::Forward& data,
                                 Workspace& workspace) const override {

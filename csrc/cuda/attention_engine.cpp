@@ -5,6 +5,7 @@
 #include "cuda/engine.h"
 #include "engine/gpu_rates.h"
 #include "engine/trace.h"
+#include "gpu/lengths.h"
 #include "gpu/masks.h"
 #include "gpu/runtime.h"
 
@@ -20,6 +21,20 @@ Launch launch_of(const AttentionProblem& p, Stream stream) {
   return {arithmetic_for(p), gpu::properties(p.device).shared_bytes, stream};
 }
 
+const std::int32_t* lengths_of(const AttentionProblem& p, const AttentionOperands& data,
+                               Workspace& workspace) {
+  auto* lengths = workspace.take<std::int32_t>(2 * p.batch);
+  std::vector<std::int32_t> listed(p.q_lengths.begin(), p.q_lengths.end());
+  listed.insert(listed.end(), p.kv_lengths.begin(), p.kv_lengths.end());
+  gpu::upload(lengths, listed, workspace.stream());
+  if (!p.lengths_on_gpu) return lengths;
+  gpu::gather(gpu::AttentionLengths{Numbers::of(data.q_lengths), Numbers::of(data.kv_lengths),
+                                    p.batch, p.queries, p.keys, p.left, lengths, lengths + p.batch,
+                                    nullptr, nullptr},
+              workspace.stream());
+  return lengths;
+}
+
 AttentionArgs args_of(const AttentionProblem& p, const AttentionOperands& data, void* tape,
                       Workspace& workspace) {
   AttentionArgs args{};
@@ -32,11 +47,7 @@ AttentionArgs args_of(const AttentionProblem& p, const AttentionOperands& data, 
   args.mask = data.mask.data;
   args.mask_dtype = data.mask.dtype;
   std::copy(data.mask.strides.begin(), data.mask.strides.end(), args.mask_strides);
-  if (p.ragged()) {
-    std::vector<std::int32_t> lengths(p.q_lengths.begin(), p.q_lengths.end());
-    lengths.insert(lengths.end(), p.kv_lengths.begin(), p.kv_lengths.end());
-    args.lengths = workspace.upload(lengths);
-  }
+  if (p.ragged()) args.lengths = lengths_of(p, data, workspace);
   args.softmax = static_cast<Softmax*>(tape);
   args.batch = static_cast<int>(p.batch);
   args.heads = static_cast<int>(p.heads);
@@ -53,10 +64,12 @@ AttentionArgs args_of(const AttentionProblem& p, const AttentionOperands& data, 
 }
 
 /// The tiles give the padding weights of zero, which do not cancel a NaN among the other rows.
-void zero_padding(const Tensor& t, const std::vector<Index>& lengths, const std::int32_t* on_gpu,
-                  Stream stream) {
+void zero_padding(const AttentionProblem& p, const Tensor& t, const std::vector<Index>& lengths,
+                  const std::int32_t* on_gpu, Stream stream) {
   const auto is_short = [&](Index length) { return length < t.shape[2]; };
-  if (std::any_of(lengths.begin(), lengths.end(), is_short)) gpu::zero_padding(t, on_gpu, stream);
+  if (p.lengths_on_gpu || std::any_of(lengths.begin(), lengths.end(), is_short)) {
+    gpu::zero_padding(t, on_gpu, stream);
+  }
 }
 
 class CudaAttention final : public AttentionEngine {
@@ -86,14 +99,14 @@ class CudaAttention final : public AttentionEngine {
   std::shared_ptr<void> forward(const AttentionProblem& p, int, const Attention::Forward& data,
                                 Workspace& workspace) const override {
     const Index rows = p.training ? p.batch * p.heads * p.queries : 0;
-    const auto tape = workspace.keep(rows * 2 * sum_bytes(p));
+    const auto tape = workspace.tape(softmax_tape(p.dtype).of(rows));
     AttentionArgs args = args_of(p, data, tape.get(), workspace);
     args.out = matrices(data.out);
     const Stream stream = workspace.stream();
     const Span span("attention_forward", name(), "", p, stream);
     p.dtype == DType::float64 ? launch_forward_float64(args, p.scale, stream)
                               : launch_forward(args, launch_of(p, stream));
-    zero_padding(data.out, p.q_lengths, args.lengths, stream);
+    zero_padding(p, data.out, p.q_lengths, args.lengths, stream);
     return tape;
   }
 
@@ -112,9 +125,9 @@ class CudaAttention final : public AttentionEngine {
     p.dtype == DType::float64 ? launch_backward_float64(args, p.scale, stream)
                               : launch_backward(args, launch_of(p, stream));
     if (!p.ragged()) return;
-    zero_padding(data.gradients.q, p.q_lengths, args.lengths, stream);
-    zero_padding(data.gradients.k, p.kv_lengths, args.lengths + p.batch, stream);
-    zero_padding(data.gradients.v, p.kv_lengths, args.lengths + p.batch, stream);
+    zero_padding(p, data.gradients.q, p.q_lengths, args.lengths, stream);
+    zero_padding(p, data.gradients.k, p.kv_lengths, args.lengths + p.batch, stream);
+    zero_padding(p, data.gradients.v, p.kv_lengths, args.lengths + p.batch, stream);
   }
 
  private:

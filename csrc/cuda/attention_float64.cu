@@ -83,7 +83,7 @@ struct Head {
   }
 
   __device__ double dropout(int i, int j) const {
-    return args.dropout.keeps(row(i) * args.keys + j) ? args.dropout.gain : 0;
+    return args.dropout.seeded().keeps(row(i) * args.keys + j) ? args.dropout.gain : 0;
   }
 
   /// The gradient of the unscaled score.

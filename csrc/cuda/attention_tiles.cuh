@@ -194,11 +194,12 @@ struct ScoreTile {
 
   /// Bit 4n + i says whether dropout keeps `at[n][i]`.
   __device__ unsigned kept() const {
+    const DropoutMask mask = args.dropout.seeded();
     unsigned bits = 0;
 #pragma unroll 1
     for (int e = 0; e < 32; ++e) {
       const Index position = (first_row() + query(e / 4, e % 4)) * args.keys + key(e / 4, e % 4);
-      bits |= unsigned{args.dropout.keeps(position)} << e;
+      bits |= unsigned{mask.keeps(position)} << e;
     }
     return bits;
   }

@@ -19,8 +19,8 @@ struct LayerArgs {
   LayerDirection each[2];
   int steps, batch, hidden, directions;
   /// [gates * hidden]: the input's projections. With a tape, the forward loop leaves the gates
-  /// there, and the backward one their gradients.
-  void* gates;
+  /// there. The backward one writes their gradients, which may take their place.
+  void *gates, *gate_gradients;
   /// [size of h]: h before each step. [hidden]: c before it, or a GRU's recurrent term of gate n.
   /// Null without a tape.
   void *states, *extras;

@@ -81,6 +81,8 @@ class CudaRnn final : public RnnEngine {
     return fused_refusal(p) ? unlikely : Estimate{fused_seconds(p)};
   }
 
+  TapeSize tape_size(const RnnProblem& p) const override { return layers_tape_size(p); }
+
   Refusal refusal(const RnnProblem& p, int algorithm) const override {
     const bool fused = TimeLoop{algorithm} == TimeLoop::sweep;
     if (const Refusal refusal = fused ? fused_refusal(p) : unavailable(p.device)) return refusal;

@@ -7,6 +7,7 @@
 #include "cuda/stepwise.h"
 #include "cuda/sweeper.h"
 #include "engine/trace.h"
+#include "gpu/lengths.h"
 #include "gpu/masks.h"
 #include "gpu/rows.h"
 
@@ -37,7 +38,6 @@ class Pass {
     args_.batch = narrow(p.batch);
     args_.hidden = narrow(p.hidden);
     args_.directions = narrow(p.directions);
-    if (p.ragged()) upload_masks();
     if (sweeper_) scratch_.add(mailbox_, mailbox_bytes(sweeper_->plan, backward, p.steps));
   }
 
@@ -45,14 +45,16 @@ class Pass {
     std::shared_ptr<void> tape;
     if (p_.training) {
       const Slab slab = tape_layout();
-      tape = workspace_.keep(slab.size());
+      tape = workspace_.tape(slab.size());
       slab.place(tape.get());
     } else {
       // A layer's input is used up before its sweep starts, so all layers share their arrays.
       scratch_.add(layers_[0].gates, bytes(p_.directions * width_));
       scratch_.add(layers_[0].y, p_.layers > 1 ? bytes(p_.output()) : 0);
+      scratch_.add(masks_, mask_bytes());
     }
     scratch_.place(workspace_.take(scratch_.size()));
+    if (p_.ragged()) write_masks(data);
 
     const void* x = is_contiguous(data.x) ? data.x.data : dense_copy(data.x).data;
     for (Index layer = 0; layer < p_.layers; ++layer) {
@@ -82,12 +84,17 @@ class Pass {
 
   void backward(const Recurrent::Backward& data, void* tape) {
     tape_layout().place(tape);
+    find_masks();
     const RnnGradients& wanted = data.gradients;
     void *between = nullptr, *dx = wanted.x.data;
     scratch_.add(between, p_.layers > 1 ? bytes(p_.output()) : 0);
     scratch_.add(dx, wanted.x && !is_contiguous(wanted.x) ? bytes(p_.input) : 0);
     scratch_.add(args_.recurrent_gates, p_.cell == Cell::gru ? bytes(p_.directions * width_) : 0);
     scratch_.add(args_.projected_gradients, bytes(p_.directions * p_.projection));
+    if (p_.plain_tape) {
+      scratch_.add(args_.gate_gradients, bytes(p_.directions * width_));
+      scratch_.add(args_.unprojected, p_.projection ? bytes(p_.directions * p_.hidden) : 0);
+    }
     if (sweeper_) {
       scratch_.add(bias_sums_, p_.directions * p_.batch * 4 * p_.hidden * Index{sizeof(float)});
     }
@@ -107,6 +114,10 @@ class Pass {
         args_.weight_hr[d] = data.weights[first + d].weight_hr.data;
       }
       args_.dy = dy.data;
+      if (!p_.plain_tape) {
+        args_.gate_gradients = layers_[layer].gates;
+        args_.unprojected = layers_[layer].extras;
+      }
       run_time_loop(true, layers_[layer], dy);
 
       const Span span("gradient_products", "cuda", algorithm_, p_, stream_);
@@ -116,7 +127,7 @@ class Pass {
       }
       void* below = layer ? between : dx;
       for (Index d = 0; below && d < p_.directions; ++d) {
-        multiply(below, matrix(layers_[layer].gates, d, width_),
+        multiply(below, matrix(args_.gate_gradients, d, width_),
                  {data.weights[first + d].weight_ih.data, width_, p_.input_of(layer)}, d > 0);
       }
       if (layer) drop(between, layer - 1);
@@ -147,6 +158,7 @@ class Pass {
     return slice(states, slot, 1).data;
   }
 
+  /// `layers_tape_size` bounds it.
   Slab tape_layout() {
     Slab slab;
     for (LayerTape& layer : layers_) {
@@ -155,20 +167,40 @@ class Pass {
       slab.add(layer.extras, p_.gates() > 1 ? bytes(p_.directions * p_.hidden) : 0);
       slab.add(layer.y, &layer == &layers_.back() ? 0 : bytes(p_.output()));
     }
+    slab.add(masks_, mask_bytes());
     return slab;
   }
 
-  void upload_masks() {
+  /// The masks are the lengths and then the resets' bits, as far as there are any.
+  Index length_words() const { return p_.has_lengths() ? p_.batch : 0; }
+  Index reset_words() const {
+    return p_.has_resets() ? ceil_div(p_.batch * (p_.steps + 1), 32) : 0;
+  }
+  Index mask_bytes() const { return 4 * (length_words() + reset_words()); }
+
+  std::pair<std::int32_t*, std::int32_t*> find_masks() {
+    auto* words = static_cast<std::int32_t*>(masks_);
+    auto* lengths = p_.has_lengths() ? words : nullptr;
+    auto* bits = p_.has_resets() ? words + length_words() : nullptr;
+    args_.lengths = lengths;
+    args_.resets = bits;
+    return {lengths, bits};
+  }
+
+  void write_masks(const RnnOperands& data) {
+    const auto [lengths, bits] = find_masks();
     std::vector<std::int32_t> words(p_.lengths.begin(), p_.lengths.end());
     const std::size_t first = words.size();
-    if (!p_.resets.empty()) words.resize(first + ceil_div(p_.batch * (p_.steps + 1), 32));
+    if (!p_.resets.empty()) words.resize(first + reset_words());
     for (const Reset& reset : p_.resets) {
       const Index bit = reset.sequence * (p_.steps + 1) + reset.step;
       words[first + bit / 32] |= static_cast<std::int32_t>(1u << bit % 32);
     }
-    const std::int32_t* uploaded = workspace_.upload(words);
-    if (!p_.lengths.empty()) args_.lengths = uploaded;
-    if (!p_.resets.empty()) args_.resets = uploaded + first;
+    gpu::upload(first ? lengths : bits, words, stream_);
+    if (!p_.masks_on_gpu()) return;
+    gpu::gather(gpu::RecurrentMasks{Numbers::of(data.lengths), Numbers::of(data.resets), p_.steps,
+                                    p_.batch, lengths, bits},
+                stream_);
   }
 
   static bool is_readable(const ConstTensor& t) {
@@ -231,7 +263,7 @@ class Pass {
 
   void weight_gradients(Index layer, const void* x, const LayerTensors* out) const {
     const LayerTape& own = layers_[layer];
-    void* recurrent = p_.cell == Cell::gru ? args_.recurrent_gates : own.gates;
+    void* recurrent = p_.cell == Cell::gru ? args_.recurrent_gates : args_.gate_gradients;
     BiasArgs biases{static_cast<float*>(bias_sums_),
                     {},
                     {},
@@ -240,13 +272,13 @@ class Pass {
                     args_.hidden,
                     narrow(p_.gates())};
     for (Index d = 0; d < p_.directions; ++d) {
-      const Matrix input_side = matrix(own.gates, d, width_);
+      const Matrix input_side = matrix(args_.gate_gradients, d, width_);
       const Matrix recurrent_side = matrix(recurrent, d, width_);
       multiply(out[d].weight_ih.data, input_side.t(), {x, rows_, p_.input_of(layer)});
       multiply(out[d].weight_hh.data, recurrent_side.t(), matrix(own.states, d, p_.state()));
       if (p_.projection) {
         multiply(out[d].weight_hr.data, matrix(args_.projected_gradients, d, p_.projection).t(),
-                 matrix(own.extras, d, p_.hidden));
+                 matrix(args_.unprojected, d, p_.hidden));
       }
       biases.bias_ih[d] = out[d].bias_ih.data;
       biases.bias_hh[d] = out[d].bias_hh.data;
@@ -268,6 +300,7 @@ class Pass {
   std::vector<LayerTape> layers_;
   Slab scratch_;
   StepwiseArgs args_{};
+  void* masks_ = nullptr;
   /// See `SweepArgs`.
   void *mailbox_ = nullptr, *bias_sums_ = nullptr;
 };
@@ -285,6 +318,13 @@ Refusal sweep_refusal(const RnnProblem& p) {
     return text("the recurrent weights of ", p.hidden, " units do not fit in this GPU's registers");
   }
   return {};
+}
+
+TapeSize layers_tape_size(const RnnProblem& p) {
+  const Index own = p.directions * (p.gates() + (p.gates() > 1)) * p.hidden + p.output();
+  const Index numbers = p.layers * own + (p.layers - 1) * p.output();
+  // A row has at most one length and two bits of the masks. Each array is rounded up.
+  return {numbers * width_of(p.dtype) + 5, (4 * p.layers + 2) * Slab::alignment};
 }
 
 std::shared_ptr<void> layers_forward(const RnnProblem& p, TimeLoop loop,

@@ -10,6 +10,9 @@ enum class TimeLoop { sweep, stepwise };
 /// The GPU must have tensor cores for the problem's type.
 Refusal sweep_refusal(const RnnProblem& problem);
 
+/// Both loops write and read the same tape.
+TapeSize layers_tape_size(const RnnProblem& problem);
+
 std::shared_ptr<void> layers_forward(const RnnProblem& problem, TimeLoop loop,
                                      const Recurrent::Forward& data, Workspace& workspace);
 

@@ -10,10 +10,12 @@ namespace unspool::cuda {
 
 class Slab {
  public:
+  static constexpr Index alignment = 256;
+
   /// `place` will set `array`, unless it has no bytes.
   void add(void*& array, Index bytes) {
     if (bytes) arrays_.emplace_back(&array, size_);
-    size_ += round_up(bytes, 256);
+    size_ += round_up(bytes, alignment);
   }
 
   Index size() const { return size_; }

@@ -295,9 +295,9 @@ struct Backward {
       if (!loop.c) loop.kept_h(u) = direct;
     }
     if (loop.c) loop.kept_c(u) = dc;
-    if (loop.projected) loop.store(args.extras, place, unprojected);
+    if (loop.projected) loop.store(args.unprojected, place, unprojected);
     for_gates(loop.gates, [&](int i) {
-      loop.store(args.gates, first + i * hidden, gates.at[i]);
+      loop.store(args.gate_gradients, first + i * hidden, gates.at[i]);
       loop.store(args.recurrent_gates, first + i * hidden, gates.at[i == 2 ? 3 : i]);
     });
   }
@@ -307,7 +307,7 @@ struct Backward {
     const Index width = p.gates() * p.hidden, state = p.state();
     const Slab slab = loop.scratch(state, p.hidden);
     slab.place(workspace.take(slab.size()));
-    void* gradients = args.recurrent_gates ? args.recurrent_gates : args.gates;
+    void* gradients = args.recurrent_gates ? args.recurrent_gates : args.gate_gradients;
 
     std::vector<Product> recurrent, projecting;
     for (Index d = 0; d < p.directions; ++d) {

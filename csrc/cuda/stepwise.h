@@ -13,9 +13,9 @@ struct StepwiseArgs : LayerArgs {
   Index step_stride, batch_stride;
   /// Null without a projection.
   const void* weight_hr[2];
-  /// [projection]: the backward loop leaves h's gradients here, and in `extras` the h that was
-  /// projected.
-  void* projected_gradients;
+  /// [projection] and [hidden]: the backward loop leaves h's gradients here, and the h that was
+  /// projected, which may take the place of `extras`.
+  void *projected_gradients, *unprojected;
 };
 
 void stepwise_forward(const RnnProblem& problem, const StepwiseArgs& args,

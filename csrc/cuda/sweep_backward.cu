@@ -58,7 +58,7 @@ class BackwardCell {
 #pragma unroll
     for (int gate = 0; gate < gates; ++gate) {
       const int at = track_.at(clock).gates + gate * args.hidden;
-      E::write(args.gates, at, gradient_[gate]);
+      E::write(args.gate_gradients, at, gradient_[gate]);
       if (!lstm) E::write(args.recurrent_gates, at, recurrent(gate));
     }
   }

@@ -1,5 +1,5 @@
 // Attention on cuDNN's fused kernels. The tape holds the softmax statistics, always row-major:
-// releases before 9.26 ignore any other strides.
+// releases before 9.26 ignore any other strides. A plain tape holds them converted.
 #include <cstring>
 
 #include "base/cache.h"
@@ -10,6 +10,7 @@
 #include "cudnn/sdpa_graph.h"
 #include "engine/gpu_rates.h"
 #include "engine/trace.h"
+#include "gpu/lengths.h"
 #include "gpu/masks.h"
 
 namespace unspool::cudnn {
@@ -62,7 +63,7 @@ class Pass {
       ports_[port::stats] = {stats, DType::float32, p.device, {p.batch, p.heads, p.queries, 1}};
     }
     if (data.mask) add_bias(data.mask);
-    if (needs_lengths(library().release, p)) add_lengths();
+    if (needs_lengths(library().release, p)) add_lengths(data);
     if (p.dropout.probability > 0) add_seed();
   }
 
@@ -73,7 +74,7 @@ class Pass {
     // The backward pass has limits of its own, and by then no other engine could take over.
     if (p_.training) plan_for(handle_, p_, with_gradients(ports_));
     run(*plan, "fused_forward");
-    deliver(out, staged, port::q_lengths);
+    deliver(out, staged, q_lengths_);
   }
 
   void backward(const Attention::Backward& data) {
@@ -90,9 +91,9 @@ class Pass {
     ports_[port::dk] = dk;
     ports_[port::dv] = dv;
     run(*plan_for(handle_, p_, ports_), "fused_backward");
-    deliver(data.gradients.q, dq, port::q_lengths);
-    deliver(data.gradients.k, dk, port::kv_lengths);
-    deliver(data.gradients.v, dv, port::kv_lengths);
+    deliver(data.gradients.q, dq, q_lengths_);
+    deliver(data.gradients.k, dk, kv_lengths_);
+    deliver(data.gradients.v, dv, kv_lengths_);
   }
 
  private:
@@ -115,11 +116,9 @@ class Pass {
   }
 
   /// cuDNN leaves the rows past a length undefined.
-  void deliver(const Tensor& target, const Tensor& staged, int lengths) const {
+  void deliver(const Tensor& target, const Tensor& staged, const std::int32_t* lengths) const {
     if (staged.data != target.data) assign(target, staged, workspace_.stream());
-    if (!p_.ragged()) return;
-    gpu::zero_padding(target, static_cast<const std::int32_t*>(ports_[lengths].data),
-                      workspace_.stream());
+    if (p_.ragged()) gpu::zero_padding(target, lengths, workspace_.stream());
   }
 
   void add_bias(const ConstTensor& mask) {
@@ -138,28 +137,44 @@ class Pass {
     ports_[port::bias] = bias;
   }
 
-  /// The graph knows the type of these integers; a view has no dtype for them.
+  /// Each starts on a multiple of 16 bytes.
   ConstTensor integers(const std::int32_t* data, Index size) const {
-    return {data, DType::float32, p_.device, {size, 1, 1, 1}};
+    return {data, DType::int32, p_.device, {size, 1, 1, 1}};
   }
 
-  void add_lengths() {
-    const Index half = round_up(p_.batch, 4);
-    std::vector<std::int32_t> lengths(2 * half);
+  /// cuDNN takes no empty sequence. What it makes of a length of 1 there is zeroed afterwards.
+  void add_lengths(const AttentionOperands& data) {
+    const Index part = round_up(p_.batch, 4);
+    auto* own = workspace_.take<std::int32_t>(4 * part);
+    std::int32_t* given = p_.lengths_on_gpu ? own + 2 * part : own;
+    std::vector<std::int32_t> listed(2 * part);
     for (Index b = 0; b < p_.batch; ++b) {
-      lengths[b] = static_cast<std::int32_t>(p_.queries_of(b));
-      lengths[half + b] = static_cast<std::int32_t>(p_.keys_of(b));
+      listed[b] = static_cast<std::int32_t>(p_.queries_of(b));
+      listed[part + b] = static_cast<std::int32_t>(p_.keys_of(b));
     }
-    const std::int32_t* uploaded = workspace_.upload(lengths);
-    ports_[port::q_lengths] = integers(uploaded, p_.batch);
-    ports_[port::kv_lengths] = integers(uploaded + half, p_.batch);
+    if (!data.q_lengths || !data.kv_lengths) gpu::upload(own, listed, workspace_.stream());
+    if (p_.lengths_on_gpu) {
+      gpu::gather(
+          gpu::AttentionLengths{Numbers::of(data.q_lengths), Numbers::of(data.kv_lengths), p_.batch,
+                                p_.queries, p_.keys, p_.left, own, own + part, given, given + part},
+          workspace_.stream());
+    }
+    q_lengths_ = own;
+    kv_lengths_ = own + part;
+    ports_[port::q_lengths] = integers(given, p_.batch);
+    ports_[port::kv_lengths] = integers(given + part, p_.batch);
   }
 
   void add_seed() {
     std::vector<std::int32_t> words(8);
     const std::uint64_t key = DropoutMask(p_.dropout).key;
     std::memcpy(words.data(), &key, sizeof key);
-    const std::int32_t* uploaded = workspace_.upload(words);
+    auto* uploaded = workspace_.take<std::int32_t>(8);
+    gpu::upload(uploaded, words, workspace_.stream());
+    if (p_.dropout.seed_address) {
+      assign({uploaded, DType::int64, p_.device, {1}},
+             {p_.dropout.seed_address, DType::int64, p_.device, {1}}, workspace_.stream());
+    }
     ports_[port::seed] = integers(uploaded, 1);
     ports_[port::offset] = integers(uploaded + 4, 1);
   }
@@ -168,6 +183,7 @@ class Pass {
   Workspace& workspace_;
   Handle handle_;
   Ports ports_;
+  const std::int32_t *q_lengths_ = nullptr, *kv_lengths_ = nullptr;
 };
 
 class CudnnAttention final : public AttentionEngine {
@@ -195,14 +211,22 @@ class CudnnAttention final : public AttentionEngine {
 
   std::shared_ptr<void> forward(const AttentionProblem& p, int, const Attention::Forward& data,
                                 Workspace& workspace) const override {
-    const auto stats = workspace.keep(p.training ? p.batch * p.heads * p.queries * 4 : 0);
+    const Index rows = p.training ? p.batch * p.heads * p.queries : 0;
+    const auto stats = workspace.keep(rows * 4);
     Pass(p, data, stats.get(), workspace).forward(data.out);
-    return stats;
+    if (!p.plain_tape) return stats;
+    const auto tape = workspace.tape(softmax_tape(p.dtype).of(rows));
+    gpu::softmax_from_logarithms(tape.get(), static_cast<float*>(stats.get()), rows,
+                                 workspace.stream());
+    return tape;
   }
 
   void backward(const AttentionProblem& p, int, const Attention::Backward& data, void* tape,
                 Workspace& workspace) const override {
-    Pass(p, data, tape, workspace).backward(data);
+    const Index rows = p.batch * p.heads * p.queries;
+    float* stats = p.plain_tape ? workspace.take<float>(rows) : static_cast<float*>(tape);
+    if (p.plain_tape) gpu::logarithms_from_softmax(stats, tape, rows, workspace.stream());
+    Pass(p, data, stats, workspace).backward(data);
   }
 };
 

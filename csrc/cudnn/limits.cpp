@@ -72,7 +72,9 @@ Refusal attention_limit(Release release, int architecture, const AttentionProble
   return {};
 }
 
+/// Lengths on the GPU are cut there so that it has none.
 bool has_blind_query(const AttentionProblem& p) {
+  if (p.lengths_on_gpu) return false;
   for (Index b = 0; b < (p.ragged() ? p.batch : 1); ++b) {
     if (p.queries_of(b) == 0 || p.keys_of(b) == 0) return true;
     if (p.queries_of(b) - 1 - p.left >= p.keys_of(b)) return true;

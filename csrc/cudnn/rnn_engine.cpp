@@ -220,10 +220,13 @@ class CudnnRnn final : public RnnEngine {
   Device::Kind device() const override { return Device::Kind::cuda; }
 
   /// Whether it is deterministic depends on the release. A persistent algorithm may find only in
-  /// the backward pass that a problem does not fit.
+  /// the backward pass that a problem does not fit. Only cuDNN knows the size of its tape, and it
+  /// reads lengths on the host.
   std::vector<Algorithm> algorithms() const override {
     std::vector<Algorithm> all;
-    for (std::string_view name : rnn_algorithms) all.push_back({name, false, !all.empty()});
+    for (std::string_view name : rnn_algorithms) {
+      all.push_back({name, false, !all.empty(), false, false});
+    }
     return all;
   }
 

@@ -20,6 +20,10 @@ struct Algorithm {
   bool deterministic = true;
   /// It may take a forward pass and fail in the backward one, so it is tried before it is trusted.
   bool needs_trial = false;
+  /// It can write a plain tape, and read that of any other algorithm of its device that can.
+  bool takes_plain_tape = true;
+  /// It takes lengths and resets that lie on the GPU.
+  bool takes_masks_on_gpu = true;
 };
 
 /// The expected cost of a problem. It is rough, and only has to order the algorithms.
@@ -52,16 +56,20 @@ class Engine {
   /// Asked on every call, so it must be quick and open no library.
   virtual Estimate estimate(const Problem& /*problem*/, int /*algorithm*/) const { return {}; }
 
+  /// The most that it puts on a plain tape. Of the problem it may read only what
+  /// `rnn_tape_size` is given. Attention's is the same for all, a `softmax_tape`.
+  virtual TapeSize tape_size(const Problem& /*problem*/) const { return {}; }
+
   /// Asked only of an algorithm that is about to run.
   virtual Refusal refusal(const Problem& problem, int algorithm) const = 0;
 
-  /// Returns the tape's memory if training. May still throw `Unsupported`, when a library that it
-  /// calls declines; the core then tries the next candidate.
+  /// Returns what it took by `Workspace::tape` if training. May still throw `Unsupported`, when a
+  /// library that it calls declines; the core then tries the next candidate.
   virtual std::shared_ptr<void> forward(const Problem& problem, int algorithm,
                                         const typename Op::Forward& data,
                                         Workspace& workspace) const = 0;
 
-  /// Overwrites the gradients, and may overwrite the tape.
+  /// Overwrites the gradients, and may overwrite a tape that is not plain.
   virtual void backward(const Problem& problem, int algorithm, const typename Op::Backward& data,
                         void* tape, Workspace& workspace) const = 0;
 };

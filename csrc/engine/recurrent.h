@@ -21,6 +21,8 @@ struct RnnProblem : Setting {
   Index projection = 0;
   Index layers = 0, directions = 1;
   bool bias = false;
+  /// They are then among the operands, and the lists below are empty.
+  bool lengths_on_gpu = false, resets_on_gpu = false;
   /// Empty if every sequence has all the steps.
   std::vector<Index> lengths;
   /// In order of sequence, then of step. None lies past its sequence's end.
@@ -29,7 +31,10 @@ struct RnnProblem : Setting {
   /// ((l * steps + t) * batch + b) * output() + f of the mask.
   Dropout dropout;
 
-  bool ragged() const { return !lengths.empty() || !resets.empty(); }
+  bool has_lengths() const { return lengths_on_gpu || !lengths.empty(); }
+  bool has_resets() const { return resets_on_gpu || !resets.empty(); }
+  bool masks_on_gpu() const { return lengths_on_gpu || resets_on_gpu; }
+  bool ragged() const { return has_lengths() || has_resets(); }
   Index length(Index sequence) const { return lengths.empty() ? steps : lengths[sequence]; }
   Index gates() const { return gates_of(cell); }
   /// The size of h.
@@ -44,10 +49,13 @@ struct RnnOperands {
   std::vector<LayerWeights> weights;
   /// May be left out.
   ConstTensor h0, c0;
+  /// Left out unless they are on the GPU.
+  ConstTensor lengths{}, resets{};
 };
 
 struct Recurrent {
   using Problem = RnnProblem;
+  using Operands = RnnOperands;
 
   struct Forward : RnnOperands {
     RnnResults<Tensor> out;

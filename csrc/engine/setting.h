@@ -10,6 +10,8 @@ struct Setting {
   Device device;
   /// A backward pass will follow.
   bool training = false;
+  /// Its tape is the caller's plain bytes.
+  bool plain_tape = false;
   bool tf32 = false;
   bool deterministic = false;
 };

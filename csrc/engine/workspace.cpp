@@ -49,6 +49,14 @@ std::shared_ptr<void> Workspace::keep(Index bytes) const {
   return memory;
 }
 
+std::shared_ptr<void> Workspace::tape(Index bytes) const {
+  if (!tape_ || !tape_->plain) return keep(bytes);
+  if (bytes > static_cast<Index>(tape_->size)) {
+    throw Error(text("an engine needs ", bytes, " bytes of tape, which is more than it had said"));
+  }
+  return tape_->memory;
+}
+
 const std::int32_t* Workspace::upload(const std::vector<std::int32_t>& values) {
   auto* copy = take<std::int32_t>(static_cast<Index>(values.size()));
   gpu::upload(copy, values, stream());

@@ -12,18 +12,23 @@ namespace unspool {
 /// Memory taken through it is held until it is destroyed.
 class Workspace {
  public:
-  Workspace(Device device, const Context& context) : device_(device), context_(context) {}
+  Workspace(Device device, const Context& context, const Tape* tape = nullptr)
+      : device_(device), context_(context), tape_(tape) {}
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
   /// A workspace for a part of the call, whose memory goes back sooner.
-  Workspace nested() const { return {device_, context_}; }
+  Workspace nested() const { return {device_, context_, tape_}; }
 
   Device device() const { return device_; }
   Stream stream() const { return context_.stream; }
+  int threads() const { return context_.threads; }
 
-  /// Memory that outlives the workspace, for a tape.
+  /// Memory that outlives the workspace.
   std::shared_ptr<void> keep(Index bytes) const;
+
+  /// The caller's plain tape if there is one, and otherwise new memory.
+  std::shared_ptr<void> tape(Index bytes) const;
 
   void* take(Index bytes) { return bytes ? held_.emplace_back(keep(bytes)).get() : nullptr; }
 
@@ -50,6 +55,7 @@ class Workspace {
  private:
   Device device_;
   const Context& context_;
+  const Tape* tape_;
   std::vector<std::shared_ptr<void>> held_;
 };
 

@@ -149,6 +149,13 @@ std::shared_ptr<void> allocate(Index bytes, Stream stream) {
           }};
 }
 
+void download(void* target, const ConstTensor& source, Stream stream) {
+  check(cudaMemcpyAsync(target, source.data, static_cast<std::size_t>(bytes_of(source)),
+                        cudaMemcpyDeviceToHost, stream.handle()),
+        "a copy from the GPU");
+  synchronize(stream);
+}
+
 void synchronize(Stream stream) {
   check(cudaStreamSynchronize(stream.handle()), "cudaStreamSynchronize");
 }

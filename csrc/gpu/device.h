@@ -48,6 +48,9 @@ void assign(const Tensor& target, const ConstTensor& source, Stream stream);
 /// cannot block, needs the host's values no longer than the call, and can be captured in a graph.
 void upload(std::int32_t* target, const std::vector<std::int32_t>& values, Stream stream);
 
+/// Copies a row-major view to the host, and waits for it.
+void download(void* target, const ConstTensor& source, Stream stream);
+
 void synchronize(Stream stream);
 
 /// Whether the stream is being recorded into a CUDA graph.

@@ -32,7 +32,35 @@ struct ZeroPadding {
   }
 };
 
+/// A row that sees no key, or lies in the padding, may have any logarithm.
+struct ToSoftmax {
+  float2* tape;
+  const float* logarithms;
+
+  __device__ void operator()(Index i) const {
+    tape[i] = isfinite(logarithms[i]) ? float2{logarithms[i], 1} : float2{0, 0};
+  }
+};
+
+struct ToLogarithm {
+  float* logarithms;
+  const float2* tape;
+
+  __device__ void operator()(Index i) const {
+    logarithms[i] = tape[i].y == 0 ? 0 : tape[i].x - logf(tape[i].y);
+  }
+};
+
 }  // namespace
+
+void softmax_from_logarithms(void* tape, const float* logarithms, Index rows, Stream stream) {
+  for_each("writing a tape", rows, stream, ToSoftmax{static_cast<float2*>(tape), logarithms});
+}
+
+void logarithms_from_softmax(float* logarithms, const void* tape, Index rows, Stream stream) {
+  for_each("reading a tape", rows, stream,
+           ToLogarithm{logarithms, static_cast<const float2*>(tape)});
+}
 
 void write_bias(const Tensor& bias, const ConstTensor& mask, Stream stream) {
   for_each("converting a mask", count(bias.shape), stream,

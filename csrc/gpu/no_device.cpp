@@ -20,6 +20,7 @@ void assign(const Tensor&, const ConstTensor&, Stream) { throw Unsupported(*unav
 void upload(std::int32_t*, const std::vector<std::int32_t>&, Stream) {
   throw Unsupported(*unavailable());
 }
+void download(void*, const ConstTensor&, Stream) { throw Unsupported(*unavailable()); }
 void synchronize(Stream) { throw Unsupported(*unavailable()); }
 std::unique_ptr<Stopwatch> Stopwatch::start(Stream) { throw Unsupported(*unavailable()); }
 bool is_capturing(Stream) { return false; }

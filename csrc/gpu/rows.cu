@@ -74,7 +74,7 @@ struct Drop {
   __device__ void operator()(Index i) const {
     const Index at = batch.packed(batch.shape.locate(i));
     if (at < 0) return;
-    const double factor = mask.keeps(first + i) ? mask.gain : 0;
+    const double factor = mask.seeded().keeps(first + i) ? mask.gain : 0;
     if (dtype == DType::float64) {
       static_cast<double*>(target)[at] = factor * static_cast<const double*>(source)[at];
     } else {

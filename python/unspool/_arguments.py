@@ -2,15 +2,19 @@
 
 import numbers
 import operator
+import re
 import secrets
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
+
+from unspool._frameworks import Framework, export
 
 Lengths = Iterable[SupportsIndex]
 # The engine, tf32, deterministic and tune.
 Options = tuple[str, bool, bool, bool | None]
 
 _LARGEST = 2**63 - 1
+_READ_ON_GPU = re.compile(r"\b(int\d+|uint(8|32|64))$")
 
 
 def integer(op: str, name: str, value: Any) -> int:
@@ -29,23 +33,30 @@ def real(op: str, name: str, value: object) -> float:
     return float(value)
 
 
-def lengths_of(op: str, name: str, lengths: Any) -> list[int] | None:
-    """An array on a GPU is copied to the host, which waits for it."""
+def lengths_of(
+    op: str, name: str, lengths: Any, framework: Framework, like: Any
+) -> tuple[list[int] | None, object]:
+    """Either a list, or an exported array that stays on the GPU of `like`."""
     if lengths is None:
-        return None
+        return None, None
+    if framework.shares_gpu(lengths, like) and _READ_ON_GPU.search(str(lengths.dtype)):
+        return None, export(op, name, lengths)
     values = lengths.tolist() if hasattr(lengths, "tolist") else lengths
     if not isinstance(values, Iterable):
         raise TypeError(f"{op}: {name} must have one integer a sequence, not be {lengths!r}")
-    return [integer(op, name, value) for value in values]
+    return [integer(op, name, value) for value in values], None
 
 
-def dropout_of(op: str, dropout: float, seed: int | None) -> tuple[float, int]:
+def dropout_of(op: str, dropout: float, seed: object) -> tuple[float, int, object]:
+    """The probability, and the seed either as a number or as an exported array."""
     probability = real(op, "dropout", dropout)
     if seed is None:
-        return probability, secrets.randbits(64) if probability else 0
-    if not isinstance(seed, numbers.Integral):
+        return probability, secrets.randbits(64) if probability else 0, None
+    if isinstance(seed, numbers.Integral):
+        return probability, int(seed) % 2**64, None
+    if not hasattr(seed, "__dlpack__"):
         raise TypeError(f"{op}: seed must be an integer, not {seed!r}")
-    return probability, int(seed) % 2**64
+    return probability, 0, export(op, "seed", seed)
 
 
 def options_of(

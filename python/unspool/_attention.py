@@ -31,7 +31,7 @@ def attention(
     kv_lengths: Lengths | None = None,
     scale: float | None = None,
     dropout: float = 0.0,
-    seed: int | None = None,
+    seed: Any = None,
     tape: Tape | None = None,
     engine: str | None = None,
     tf32: bool = False,
@@ -47,10 +47,11 @@ def attention(
             `q`'s dtype and added to the scores.
         causal: query i sees keys 0 to i.
         window: `(left, right)`: query i sees keys i - left to i + right. None is no bound.
-        q_lengths, kv_lengths: queries and keys in each sequence. The padding must be finite.
+        q_lengths, kv_lengths: queries and keys in each sequence, as `lengths` for `lstm`. The
+            padding must be finite.
         scale: by default 1 / sqrt(size).
         dropout: the probability of dropping an attention weight.
-        seed: fixes the dropout mask. The cpu and cuda engines share theirs; cuDNN has its own.
+        seed: as for `lstm`. The cpu and cuda engines share their mask; cuDNN has its own.
         tape: records the call for `attention_backward`.
         engine: "cpu", "cuda" or "cudnn". By default the one that is expected to finish first.
         tf32, deterministic, tune: as for `lstm`.
@@ -59,27 +60,30 @@ def attention(
     left, right = pair(_OP, "window", "left, right", window)
     stream = framework.stream(q)
     refuse_pinned(_OP, stream, q_lengths=q_lengths, kv_lengths=kv_lengths)
+    q_listed, q_on_gpu = lengths_of(_OP, "q_lengths", q_lengths, framework, q)
+    kv_listed, kv_on_gpu = lengths_of(_OP, "kv_lengths", kv_lengths, framework, q)
+    probability, seed, seed_array = dropout_of(_OP, dropout, seed)
     call = core.AttentionCall(
-        export(_OP, "q", q),
-        export(_OP, "k", k),
-        export(_OP, "v", v),
-        export(_OP, "mask", mask),
-        bool(causal),
-        None if left is None else integer(_OP, "window", left),
-        None if right is None else integer(_OP, "window", right),
-        lengths_of(_OP, "q_lengths", q_lengths),
-        lengths_of(_OP, "kv_lengths", kv_lengths),
-        None if scale is None else real(_OP, "scale", scale),
-        *dropout_of(_OP, dropout, seed),
+        q=export(_OP, "q", q),
+        k=export(_OP, "k", k),
+        v=export(_OP, "v", v),
+        mask=export(_OP, "mask", mask),
+        causal=bool(causal),
+        scale=None if scale is None else real(_OP, "scale", scale),
+        dropout=probability,
+        seed_array=seed_array,
+        seed=seed,
+        left=None if left is None else integer(_OP, "window", left),
+        right=None if right is None else integer(_OP, "window", right),
+        q_lengths=q_listed,
+        kv_lengths=kv_listed,
+        q_lengths_array=q_on_gpu,
+        kv_lengths_array=kv_on_gpu,
     )
     out: Array = _empty(framework, call.shape(), q, call.heads_inside()[0])
-    recorded = call.forward(
-        framework.export(out),
-        framework.allocator(q),
-        stream,
-        options_of(_OP, engine, tf32, deterministic, tune),
-        _tape.recording(_OP, tape),
-    )
+    options = options_of(_OP, engine, tf32, deterministic, tune)
+    context, recorded = core.Context(stream, framework.lender(q), *options), _tape.blank(_OP, tape)
+    call.forward(context, recorded, framework.export(out))
     framework.finish(q)
     if tape is not None:
         _tape.write(tape, _OP, (call, recorded, framework, q, k, v, out))
@@ -94,12 +98,11 @@ def attention_backward(tape: Tape, dout: Array) -> AttentionGradients[Array]:
         for array, inside in zip((q, k, v), call.heads_inside(), strict=True)
     ]
     call.backward(
+        core.Context(framework.stream(q), framework.lender(q)),
         recorded,
         framework.export(out),
         export("attention_backward", "dout", dout),
         *map(framework.export, gradients),
-        framework.allocator(q),
-        framework.stream(q),
     )
     framework.finish(q)
     _tape.clear(tape)

@@ -1,12 +1,10 @@
 import enum
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import TypeAlias
 
-# Arrays are DLPack capsules, or None where one is left out.
+# A DLPack capsule, an array that offers DLPack's table of C functions, or None if it is left out.
 _Array: TypeAlias = object
 _Shape: TypeAlias = tuple[int, ...]
-_Allocate: TypeAlias = Callable[[int], _Array] | None
-_Options: TypeAlias = tuple[str, bool, bool, bool | None]
 _Text: TypeAlias = str | None
 
 version: str
@@ -20,13 +18,29 @@ class Cell(enum.Enum):
     lstm = 2
     gru = 3
 
-class Tape: ...
+class Context:
+    def __init__(
+        self,
+        stream: int,
+        lender: object,
+        engine: str = "",
+        tf32: bool = False,
+        deterministic: bool = False,
+        tune: bool | None = None,
+    ) -> None: ...
+
+class Tape:
+    def __init__(self, bytes: _Array = None) -> None: ...
 
 class Weights:
-    def __init__(self, members: list[_Array], bidirectional: bool, /) -> None: ...
+    def __init__(self, members: list[_Array], bidirectional: bool) -> None: ...
+    @staticmethod
+    def of_module(
+        flat: Sequence[_Array], bidirectional: bool, bias: bool, projected: bool
+    ) -> Weights: ...
     def packed_size(self) -> int: ...
-    def packed(self, buffer: _Array, stream: int, /) -> Weights: ...
-    def offsets(self, buffer: _Array, /) -> list[int]: ...
+    def packed(self, buffer: _Array, stream: int) -> Weights: ...
+    def offsets(self, buffer: _Array) -> list[int]: ...
 
 class RnnCall:
     def __init__(
@@ -34,29 +48,23 @@ class RnnCall:
         cell: Cell,
         x: _Array,
         weights: Weights,
-        h0: _Array,
-        c0: _Array,
-        lengths: list[int] | None,
-        resets: _Array,
-        batch_first: bool,
-        dropout: float,
-        seed: int,
-        /,
+        h0: _Array = None,
+        c0: _Array = None,
+        lengths_array: _Array = None,
+        resets: _Array = None,
+        lengths: list[int] | None = None,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        seed: int = 0,
+        seed_array: _Array = None,
     ) -> None: ...
     def shapes(self) -> tuple[_Shape, _Shape, _Shape]: ...
     def forward(
-        self,
-        y: _Array,
-        h: _Array,
-        c: _Array,
-        allocate: _Allocate,
-        stream: int,
-        options: _Options,
-        record: bool,
-        /,
-    ) -> Tape | None: ...
+        self, context: Context, tape: Tape | None, y: _Array, h: _Array, c: _Array
+    ) -> None: ...
     def backward(
         self,
+        context: Context,
         tape: Tape,
         y: _Array,
         dy: _Array,
@@ -66,9 +74,6 @@ class RnnCall:
         dh0: _Array,
         dc0: _Array,
         packed: _Array,
-        allocate: _Allocate,
-        stream: int,
-        /,
     ) -> None: ...
 
 class AttentionCall:
@@ -77,35 +82,39 @@ class AttentionCall:
         q: _Array,
         k: _Array,
         v: _Array,
-        mask: _Array,
-        causal: bool,
-        left: int | None,
-        right: int | None,
-        q_lengths: list[int] | None,
-        kv_lengths: list[int] | None,
-        scale: float | None,
-        dropout: float,
-        seed: int,
-        /,
+        mask: _Array = None,
+        causal: bool = False,
+        scale: float | None = None,
+        dropout: float = 0.0,
+        seed_array: _Array = None,
+        seed: int = 0,
+        left: int | None = None,
+        right: int | None = None,
+        q_lengths: list[int] | None = None,
+        kv_lengths: list[int] | None = None,
+        q_lengths_array: _Array = None,
+        kv_lengths_array: _Array = None,
     ) -> None: ...
     def shape(self) -> _Shape: ...
     def heads_inside(self) -> tuple[bool, bool, bool]: ...
-    def forward(
-        self, out: _Array, allocate: _Allocate, stream: int, options: _Options, record: bool, /
-    ) -> Tape | None: ...
+    def forward(self, context: Context, tape: Tape | None, out: _Array) -> None: ...
     def backward(
         self,
+        context: Context,
         tape: Tape,
         out: _Array,
         dout: _Array,
         dq: _Array,
         dk: _Array,
         dv: _Array,
-        allocate: _Allocate,
-        stream: int,
-        /,
     ) -> None: ...
 
+# The bytes of a plain tape: so many for each row, and so many more.
+def rnn_tape_size(
+    cell: Cell, itemsize: int, hidden: int, projection: int, layers: int, bidirectional: bool
+) -> tuple[int, int]: ...
+def attention_tape_size(itemsize: int) -> tuple[int, int]: ...
+def xla_handlers(on_gpu: bool) -> dict[str, object]: ...
 def info() -> tuple[
     _Text, tuple[_Text, _Text, _Text, _Text, _Text], list[str], dict[str, _Text]
 ]: ...

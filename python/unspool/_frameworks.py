@@ -31,6 +31,10 @@ class Framework(abc.ABC):
     def empty(self, shape: Shape, like: Any) -> Any:
         """A row-major array with the dtype and device of `like`."""
 
+    def shares_gpu(self, array: object, like: Any) -> bool:
+        """Whether it is this framework's, and on the GPU of `like`, and so on its stream."""
+        return False
+
     def on_host(self, array: Any) -> Any:
         """The array, or a copy on the CPU, which waits for the GPU."""
         return np.asarray(array)
@@ -39,8 +43,8 @@ class Framework(abc.ABC):
         """The `cudaStream_t` on which work for `like` belongs."""
         return 0
 
-    def allocator(self, like: Any) -> Callable[[int], object] | None:
-        """Gives exported scratch memory, or raises MemoryError. None leaves it to the library."""
+    def lender(self, like: Any) -> object:
+        """Who lends scratch memory, as `core.Context` takes it. None leaves it to the library."""
         return None
 
     def finish(self, like: Any) -> None:
@@ -75,13 +79,16 @@ class CuPy(Framework):
         with like.device:
             return self.cupy.empty(shape, like.dtype)
 
+    def shares_gpu(self, array: Any, like: Any) -> bool:
+        return isinstance(array, self.cupy.ndarray) and array.device == like.device
+
     def on_host(self, array: Any) -> Any:
         return array.get()
 
     def stream(self, like: Any) -> int:
         return int(self.cupy.cuda.get_current_stream(like.device.id).ptr)
 
-    def allocator(self, like: Any) -> Callable[[int], object]:
+    def lender(self, like: Any) -> object:
         def allocate(size: int) -> object:
             with like.device:
                 return self.export(self.cupy.empty(size, np.uint8))
@@ -94,6 +101,8 @@ class PyTorch(Framework):
         self.torch = importlib.import_module("torch")
         # Several times cheaper than `__dlpack__`, which small problems would feel.
         self.to_dlpack: Callable[[Any], object] = self.torch.utils.dlpack.to_dlpack
+        # From 2.10 on, the compiled module reads tensors and borrows memory with no help from here.
+        self.exchanges = hasattr(self.torch.Tensor, "__dlpack_c_exchange_api__")
 
     def admit(self, array: Any) -> Any:
         if array.requires_grad and self.torch.is_grad_enabled():
@@ -113,6 +122,9 @@ class PyTorch(Framework):
     def empty(self, shape: Shape, like: Any) -> Any:
         return like.new_empty(shape)
 
+    def shares_gpu(self, array: Any, like: Any) -> bool:
+        return isinstance(array, self.torch.Tensor) and like.is_cuda and array.device == like.device
+
     def on_host(self, array: Any) -> Any:
         return array.cpu()
 
@@ -121,9 +133,11 @@ class PyTorch(Framework):
             int(self.torch._C._cuda_getCurrentRawStream(like.get_device())) if like.is_cuda else 0
         )
 
-    def allocator(self, like: Any) -> Callable[[int], object] | None:
+    def lender(self, like: Any) -> object:
         if not like.is_cuda:
             return None
+        if self.exchanges:
+            return like
 
         def allocate(size: int) -> object:
             try:
@@ -145,7 +159,7 @@ class Jax(Framework):
 
     def admit(self, array: Any) -> Any:
         if isinstance(array, self.jax.core.Tracer):
-            raise ValueError("it is being traced by JAX; call unspool outside jit, grad and vmap")
+            raise ValueError("it is being traced by JAX; under jit, grad and vmap, use unspool.jax")
         return array
 
     def export(self, array: Any) -> object:
@@ -193,9 +207,10 @@ def export(op: str, name: str, array: object) -> object:
         raise ValueError(f"{op}: {name} cannot be used: {error}") from None
 
 
-def export_on_host(op: str, name: str, array: object) -> object:
-    if array is None:
-        return None
+def export_mask(op: str, name: str, array: object, framework: Framework, like: Any) -> object:
+    """It stays on the GPU of `like`. From anywhere else it comes to the host."""
+    if array is None or framework.shares_gpu(array, like):
+        return export(op, name, array)
     return export(op, name, framework_of(op, name, array).on_host(array))
 
 
@@ -212,6 +227,6 @@ def refuse_pinned(op: str, stream: int, **on_host: object) -> None:
         ):
             raise core.UnsupportedError(
                 f"{op}: {name} is in pinned memory, but a CUDA graph would keep its present "
-                "values at every replay; run this call outside the graph, or if they never "
-                "change, give an unpinned copy"
+                "values at every replay; move it to the GPU, or if they never change, give an "
+                "unpinned copy"
             )

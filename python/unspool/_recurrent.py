@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from unspool import _tape
 from unspool._arguments import Lengths, Options, dropout_of, lengths_of, options_of, pair
-from unspool._frameworks import export, export_on_host, framework_of, refuse_pinned
+from unspool._frameworks import export, export_mask, framework_of, refuse_pinned
 from unspool._native import core
 from unspool._tape import Tape
 from unspool._weights import read_weights
@@ -36,7 +36,7 @@ def lstm(
     resets: Any = None,
     batch_first: bool = False,
     dropout: float = 0.0,
-    seed: int | None = None,
+    seed: Any = None,
     tape: Tape | None = None,
     engine: str | None = None,
     tf32: bool = False,
@@ -51,12 +51,14 @@ def lstm(
             layers, the directions, the biases and the projection.
         state: `(h0, c0)`, each [layers * directions, batch, size]. Zeros if left out.
         lengths: steps in each sequence, in any order. Past its end `y` is zero, and an empty
-            sequence passes its state through.
-        resets: a boolean array with the first two axes of `x`, on either device. The state is
-            zeroed before each marked step, and no gradient crosses it. The reverse direction is
-            cut at the same places.
+            sequence passes its state through. An array on the GPU stays there, unchecked: a
+            length out of range counts as the nearest within it.
+        resets: a boolean, integer or float array with the first two axes of `x`, on either
+            device. The state is zeroed before each step whose mark is not zero, and no gradient
+            crosses it. The reverse direction is cut at the same places.
         dropout: the probability of dropping an output of any layer but the last.
-        seed: fixes the dropout mask, which is then the same on every engine.
+        seed: fixes the dropout mask, which is then the same on every engine. It is an integer,
+            or an array of one int64 on the device of `x`, which a CUDA graph reads at each replay.
         tape: records the call for `lstm_backward`.
         engine: "cpu", "cuda", "cudnn", or one algorithm such as "cudnn:standard". By default
             the one that is expected to finish first.
@@ -83,7 +85,7 @@ def gru(
     resets: Any = None,
     batch_first: bool = False,
     dropout: float = 0.0,
-    seed: int | None = None,
+    seed: Any = None,
     tape: Tape | None = None,
     engine: str | None = None,
     tf32: bool = False,
@@ -108,7 +110,7 @@ def rnn(
     resets: Any = None,
     batch_first: bool = False,
     dropout: float = 0.0,
-    seed: int | None = None,
+    seed: Any = None,
     tape: Tape | None = None,
     engine: str | None = None,
     tf32: bool = False,
@@ -116,14 +118,18 @@ def rnn(
     tune: bool | None = None,
 ) -> tuple[Array, Array]:
     """Runs a plain RNN and returns `y, h`, like `torch.nn.RNN`. See `lstm` for the arguments."""
-    if nonlinearity not in _PLAIN_CELLS:
-        raise ValueError(f"rnn: nonlinearity is {nonlinearity!r}, but must be 'tanh' or 'relu'")
-    cell = _PLAIN_CELLS[nonlinearity]
+    cell = plain_cell(nonlinearity)
     options = options_of("rnn", engine, tf32, deterministic, tune)
     return _forward(
         "rnn", cell, x, weights, state, None, lengths, resets, batch_first, dropout, seed, tape,
         options,
     )[:2]  # fmt: skip
+
+
+def plain_cell(nonlinearity: str) -> core.Cell:
+    if nonlinearity not in _PLAIN_CELLS:
+        raise ValueError(f"rnn: nonlinearity is {nonlinearity!r}, but must be 'tanh' or 'relu'")
+    return _PLAIN_CELLS[nonlinearity]
 
 
 def lstm_backward(
@@ -165,35 +171,36 @@ def _forward(
     resets: Any,
     batch_first: bool,
     dropout: float,
-    seed: int | None,
+    seed: Any,
     tape: Tape | None,
     options: Options,
 ) -> tuple[Any, Any, Any]:
     framework = framework_of(op, "x", x)
     read, stream = read_weights(op, weights), framework.stream(x)
     refuse_pinned(op, stream, lengths=lengths, resets=resets)
+    listed, on_gpu = lengths_of(op, "lengths", lengths, framework, x)
     call = core.RnnCall(
         cell,
         export(op, "x", x),
         read.native,
         export(op, "h0", h0),
         export(op, "c0", c0),
-        lengths_of(op, "lengths", lengths),
-        export_on_host(op, "resets", resets),
+        on_gpu,
+        export_mask(op, "resets", resets, framework, x),
+        listed,
         bool(batch_first),
         *dropout_of(op, dropout, seed),
     )
     y_shape, h_shape, c_shape = call.shapes()
     y, h = framework.empty(y_shape, x), framework.empty(h_shape, x)
     c = framework.empty(c_shape, x) if c_shape else None
-    recorded = call.forward(
+    recorded = _tape.blank(op, tape)
+    call.forward(
+        core.Context(stream, framework.lender(x), *options),
+        recorded,
         framework.export(y),
         framework.export(h),
         framework.export(c) if c_shape else None,
-        framework.allocator(x),
-        stream,
-        options,
-        _tape.recording(op, tape),
     )
     framework.finish(x)
     if tape is not None:
@@ -208,14 +215,13 @@ def _backward(op: str, tape: Tape, dy: Any, dh: Any, dc: Any, weights: bool) -> 
     dc0 = framework.empty(c_shape, x) if c_shape else None
     packed = framework.empty((read.native.packed_size(),), x) if weights else None
     call.backward(
+        core.Context(framework.stream(x), framework.lender(x)),
         recorded,
         framework.export(y),
         export(name, "dy", dy),
         export(name, "dh", dh),
         export(name, "dc", dc),
         *(None if out is None else framework.export(out) for out in (dx, dh0, dc0, packed)),
-        framework.allocator(x),
-        framework.stream(x),
     )
     framework.finish(x)
     _tape.clear(tape)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from unspool._native import core
+
 
 class Tape:
     """Pass one to a forward function, and then to the backward function of the same name.
@@ -17,10 +19,10 @@ class Tape:
         self._record: Any = None
 
 
-def recording(op: str, tape: object) -> bool:
+def blank(op: str, tape: object) -> core.Tape | None:
     if tape is not None and not isinstance(tape, Tape):
         raise TypeError(f"{op}: tape must be an unspool.Tape, not {tape!r}")
-    return tape is not None
+    return None if tape is None else core.Tape()
 
 
 def write(tape: Tape, op: str | None, record: object) -> None:

@@ -62,9 +62,18 @@ def pack(weights: Mapping[str, Array]) -> PackedWeights[Array]:
     return PackedWeights(Weights(native, loose.shapes), loose.views(buffer, framework))
 
 
+def slots_of(op: str, weights: object) -> tuple[tuple[str, ...], bool]:
+    """Every name that these layers could have, in order, and whether they go both ways."""
+    if not isinstance(weights, Mapping):
+        raise TypeError(
+            f"{op}: weights must map names such as 'weight_ih_l0' to arrays, "
+            f"not be a {type(weights).__name__}"
+        )
+    return _slots(op, tuple(weights))
+
+
 @functools.lru_cache(maxsize=256)
 def _slots(op: str, names: tuple[str, ...]) -> tuple[tuple[str, ...], bool]:
-    """Every name that these layers could have, in order, and whether they go both ways."""
     layers, suffixes = 1, [""]
     for name in names:
         match = _NAME.fullmatch(str(name))
@@ -89,12 +98,7 @@ def _slots(op: str, names: tuple[str, ...]) -> tuple[tuple[str, ...], bool]:
 def read_weights(op: str, weights: Mapping[str, Any]) -> Weights:
     if type(weights) is PackedWeights:
         return weights._weights
-    if not isinstance(weights, Mapping):
-        raise TypeError(
-            f"{op}: weights must map names such as 'weight_ih_l0' to arrays, "
-            f"not be a {type(weights).__name__}"
-        )
-    slots, bidirectional = _slots(op, tuple(weights))
+    slots, bidirectional = slots_of(op, weights)
     arrays = {name: weights.get(name) for name in slots}
     native = core.Weights(
         [export(op, name, array) for name, array in arrays.items()], bidirectional

@@ -55,9 +55,14 @@ def check(name, ours, peer):
             )
 
 
-def sample(sides, device, rounds):
-    """Each side's seconds a call in each round. The order turns round every time."""
+def sample(sides, device, rounds, alone=False):
+    """Each side's seconds a call in each round. The order turns round every time.
+
+    With `alone`, a sample is one call, which then hides none of its host time behind another's.
+    """
     calls = [max(1, int(SAMPLE_SECONDS / seconds_a_call(side, 1, device))) for side in sides]
+    if alone:
+        calls, rounds = [1] * len(sides), rounds * min(*calls, 20)
     samples = [[] for _ in sides]
     for turn in range(rounds):
         for i in sorted(range(len(sides)), reverse=turn % 2 == 0):
@@ -81,10 +86,10 @@ def speedup(ours, peer):
     return statistics.median(map(operator.truediv, peer, ours))
 
 
-def race(name, ours, peer, device, rounds):
+def race(name, ours, peer, device, rounds, alone=False):
     """Both return a list of tensors."""
     check(name, ours(), peer())
     engine = unspool.last_engine()
-    samples = sample((ours, peer), device, rounds)
+    samples = sample((ours, peer), device, rounds, alone)
     peaks = peak_bytes(ours, device), peak_bytes(peer, device)
     return Result(*map(statistics.median, samples), speedup(*samples), *peaks, engine)

@@ -15,8 +15,8 @@ from tables import row, table
 
 import unspool
 
-SUITES = ("first-calls", "attention", "float16", "float32", "bfloat16", "engines", "random")
-SUITES += ("ppo", "cells", "cpu")
+SUITES = ("first-calls", "modules", "attention", "float16", "float32", "bfloat16", "engines")
+SUITES += ("random", "ppo", "cells", "cpu")
 
 
 def timing(result):
@@ -64,6 +64,25 @@ def recurrent_suite(device, dtype, options):
             with torch.autograd.set_multithreading_enabled(threads):
                 result = measured(rollout, f"{name}_with_resets")
             row(f"rl-rollout with resets, {api}", *[""] * (2 + len(extras)), *cells(result))
+
+
+def modules_suite(options):
+    """What a user of the modules gets: the defaults, and one call from idle."""
+    passes = {"inference": "module_inference", "training": "training"}
+    for dtype in ("float16", "bfloat16", "float32"):
+        columns = (c for name in passes for c in (f"{name}, ms: torch / ours", "speed-up"))
+        table(f"Modules, {dtype}, one call from idle", "workload", *columns, "MB")
+        results = {name: [] for name in passes}
+        for workload in workloads.RECURRENT:
+            both = contenders.Recurrent(workload, "cuda", getattr(torch, dtype), options.engine)
+            for name, method in passes.items():
+                with torch.set_grad_enabled(name == "training"):
+                    sides = getattr(both, method)()
+                    results[name].append(race(workload.name, *sides, "cuda", options.rounds, True))
+            latest = [column[-1] for column in results.values()]
+            row(workload.name, *(c for r in latest for c in timing(r)), memory(latest[-1]))
+        means = (statistics.geometric_mean(r.speedup for r in rs) for rs in results.values())
+        row("geometric mean", *(c for mean in means for c in ("", f"{mean:.2f}x")), "")
 
 
 def attention_suite(options):
@@ -117,6 +136,8 @@ def main():
     for suite in suites:
         if suite == "first-calls":
             first_calls.suite()
+        elif suite == "modules":
+            modules_suite(options)
         elif suite == "attention":
             attention_suite(options)
         elif suite == "engines":

@@ -38,7 +38,7 @@ def poisoned_memory(monkeypatch):
         monkeypatch.setattr(framework, "empty", lambda *arguments: poison(empty(*arguments)))
         monkeypatch.setattr(
             framework,
-            "allocator",
+            "lender",
             lambda self, like: lambda size: self.export(poison(make_bytes(self, size))),
         )
 

@@ -180,11 +180,9 @@ def test_scratch_memory_is_linear_in_the_length(target, monkeypatch):
         case = Attention(1, 1, 1, length, length, 16, 16, options={"causal": True})
         arrays, sizes = case.upload(target, case.draw(target)), []
         framework = unspool._frameworks.framework_of("attention", "q", arrays["q"])
-        allocate = framework.allocator(arrays["q"])
+        allocate = framework.lender(arrays["q"])
         with monkeypatch.context() as patch:
-            patch.setattr(
-                framework, "allocator", lambda _: lambda n: sizes.append(n) or allocate(n)
-            )
+            patch.setattr(framework, "lender", lambda _: lambda n: sizes.append(n) or allocate(n))
             case.train(target, arrays)
         return sum(sizes)
 

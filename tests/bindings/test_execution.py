@@ -247,7 +247,7 @@ def test_the_gil_is_released(case):
     interval = sys.getswitchinterval()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(framework, "empty", lambda shape, like: np.empty(shape, like.dtype))
-        patch.setattr(framework, "allocator", lambda like: None)
+        patch.setattr(framework, "lender", lambda like: None)
         sys.setswitchinterval(1000)
         try:
             other.start()

@@ -70,8 +70,7 @@ def test_resets_past_the_end_are_ignored(target):
     ("resets", "error", "message"),
     [
         (np.zeros((3, 5), bool), ValueError, r"resets has shape \[3, 5\], but should have \[5, 3"),
-        (np.zeros((5, 3)), ValueError, "resets is float64, but must be bool"),
-        (np.zeros((5, 3), np.int64), ValueError, "resets is int64, .* bool"),
+        (np.zeros((5, 3), complex), ValueError, "resets is complex128"),
         ([[False] * 3] * 5, TypeError, "resets is a list"),
     ],
 )

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "expect.h"
@@ -73,6 +74,24 @@ void lstm_runs_both_passes_on_packed_weights() {
   EXPECT(near(dx.values[0], dh.values[0] * (net.by_hand() - before) / 1e-7));
 }
 
+void a_plain_tape_may_move_and_serves_again() {
+  Lstm net;
+  const auto size = rnn_tape_size({Cell::lstm, DType::float64, 1}).of(2);
+  Array bytes({size / 8 + 1}), dx(net.x.shape), dh({1, 1, 1});
+  Tape tape = plain_tape(bytes.values.data(), static_cast<std::size_t>(size));
+  rnn_forward(net.in, net.out, {}, &tape);
+  std::vector<double> moved = std::exchange(bytes.values, {});
+  Lstm nudged = net;
+  nudged.x.values[0] += 1e-7;
+  for (int pass = 0; pass < 2; ++pass) {
+    std::vector<double> copy = moved;
+    tape = plain_tape(copy.data(), static_cast<std::size_t>(size));
+    rnn_backward(net.in, net.y.view(), {{}, dh.view(), {}}, {dx.view(), {}, {}, {}}, tape);
+    EXPECT(near(dx.values[0], dh.values[0] * (nudged.by_hand() - net.by_hand()) / 1e-7));
+    moved = copy;
+  }
+}
+
 void a_reset_forgets_the_steps_before_it() {
   Lstm net;
   const bool marks[] = {false, true};
@@ -81,7 +100,7 @@ void a_reset_forgets_the_steps_before_it() {
   net.x.values[0] = 0;  // With no bias, this leaves the state at zero.
   EXPECT(near(net.h.values[0], net.by_hand()));
   net.in.resets.device = Device::cuda();
-  EXPECT(throws<InvalidArgument>("must be on the CPU", [&] { rnn_forward(net.in, net.out); }));
+  EXPECT(throws<InvalidArgument>("resets is on cuda:0", [&] { rnn_forward(net.in, net.out); }));
 }
 
 void bad_views_are_refused() {
@@ -137,6 +156,7 @@ void attention_weighs_the_visible_values() {
 
 int main() {
   lstm_runs_both_passes_on_packed_weights();
+  a_plain_tape_may_move_and_serves_again();
   a_reset_forgets_the_steps_before_it();
   bad_views_are_refused();
   memory_comes_from_the_callers_allocator_and_goes_back();

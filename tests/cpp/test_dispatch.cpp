@@ -13,7 +13,7 @@ struct Fake final : RnnEngine {
   std::string_view name() const override { return own; }
   Device::Kind device() const override { return Device::Kind::cpu; }
   std::vector<Algorithm> algorithms() const override { return {algorithm}; }
-  Estimate estimate(const RnnProblem&, int) const override { return cost; }
+  Estimate estimate(const RnnProblem&, int) const override { return ++estimates, cost; }
 
   Refusal refusal(const RnnProblem&, int) const override {
     ++asked;
@@ -36,7 +36,7 @@ struct Fake final : RnnEngine {
   Estimate cost;
   Algorithm algorithm;
   bool refuses = false, lacks_memory = false, fails_backward = false;
-  mutable int asked = 0, runs = 0;
+  mutable int asked = 0, runs = 0, estimates = 0;
 };
 
 /// Each `test` has engines and histories of its own.
@@ -53,7 +53,8 @@ struct World {
     return all;
   }
   static Key identity(const RnnProblem&) { return {}; }
-  static Key family(const RnnProblem& p, const Op::Forward&) { return {p.batch}; }
+  static Key shape(const RnnProblem& p, const RnnOperands&) { return {p.batch, 0}; }
+  static Key family(const RnnProblem& p, const RnnOperands&) { return {p.batch}; }
   static bool interchangeable(const RnnProblem&) { return true; }
   static std::optional<std::pair<RnnProblem, Op::Forward>> probe(const RnnProblem&,
                                                                  const Op::Forward&) {
@@ -67,7 +68,7 @@ struct World {
     p.training = true;
     p.deterministic = context.deterministic;
     Workspace workspace(p.device, context);
-    Dispatch<World>("op", p, context.engine).forward({}, context, workspace, nullptr);
+    Dispatch<World>("op", p, context, nullptr).forward({}, workspace);
     return last_engine();
   }
 };
@@ -82,7 +83,7 @@ void a_call_never_pays_for_a_later_one() {
   using W = World<0>;
   for (Index batch = 2; batch < 500; ++batch) EXPECT(W::call({}, batch) == "ready");
   for (int call = 0; call < 100; ++call) EXPECT(W::call() == "ready");
-  EXPECT(W::planned.asked == 0 && W::ready.runs == 598);
+  EXPECT(W::planned.asked == 0 && W::ready.runs == 598 && W::ready.estimates == 499);
   for (int call = 0; call < 20; ++call) W::call();
   EXPECT(W::planned.runs > 0);
 }
@@ -95,7 +96,7 @@ void determinism_and_the_switch_stop_all_timing() {
   for (int call = 0; call < 500; ++call) EXPECT(W::call(untuned) == "ready");
   W::planned.cost = {};
   EXPECT(W::call(deterministic) == "ready" && W::planned.asked == 0);
-  EXPECT(W::call(untuned) == "planned");
+  EXPECT(W::call(untuned, 2) == "planned");
 }
 
 void one_that_fails_backward_is_passed_over() {

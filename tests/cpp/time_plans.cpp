@@ -31,7 +31,7 @@ class Bench {
     args_.directions = static_cast<int>(p.directions);
     args_.batch_stride = args_.directions * args_.hidden;
     args_.step_stride = args_.batch * args_.batch_stride;
-    for (void** array : {&args_.gates, &args_.recurrent_gates})
+    for (void** array : {&args_.gates, &args_.gate_gradients, &args_.recurrent_gates})
       *array = workspace_.take(gate_bytes_);
     for (void** array : {&args_.states, &args_.extras, &args_.y}) *array = draw(steps * cells, 1);
     args_.dy = draw(steps * cells, 1);

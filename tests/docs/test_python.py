@@ -15,8 +15,9 @@ def test_a_page_runs_as_one_script(page, blocks, tmp_path):
     script = ""
     for line, text in blocks:
         script += "\n" * (line - 1 - script.count("\n")) + text
-    if re.search(r"^(import|from) (unspool\.)?torch\b", script, re.M) and not find_spec("torch"):
-        pytest.skip("this page needs PyTorch: `nox -s torch` runs it")
+    for framework in re.findall(r"^(?:import|from) (?:unspool\.)?(torch|jax)\b", script, re.M):
+        if not find_spec(framework):
+            pytest.skip(f"this page needs {framework}: `nox -s {framework}` runs it")
     file = tmp_path / f"{page.stem}_md.py"
     file.write_text(script, encoding="utf-8")
     done = subprocess.run(

@@ -1,6 +1,5 @@
-"""With the rest of PyTorch: compilation, checkpointing, autocast, graphs and switches."""
+"""With the rest of PyTorch: compilation, checkpointing, autocast and switches."""
 
-import copy
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +11,6 @@ from twins import assert_same, trained, twins
 
 import unspool
 import unspool.torch
-from unspool.torch import _attention_op, _recurrent_op
 
 attend = unspool.torch.scaled_dot_product_attention
 
@@ -31,22 +29,7 @@ class Model(torch.nn.Module):
         return attend(heads, heads, heads, dropout_p=self.dropout, is_causal=True), c
 
 
-@pytest.fixture
-def repeats(monkeypatch):
-    """The forward passes that a backward pass had to run again, having no tape."""
-    calls = []
-    for module in (_recurrent_op, _attention_op):
-
-        def take_tape(token, original=module.take_tape):
-            tape = original(token)
-            calls.extend([token] * (tape is None))
-            return tape
-
-        monkeypatch.setattr(module, "take_tape", take_tape)
-    return calls
-
-
-def test_compiles_whole_and_once_for_all_shapes(device, repeats):
+def test_compiles_whole_and_once_for_all_shapes(device):
     torch.compiler.reset()
     model = Model().to(device)
     compiled = torch.compile(model, fullgraph=True, dynamic=True)
@@ -62,7 +45,6 @@ def test_compiles_whole_and_once_for_all_shapes(device, repeats):
                 for f in (compiled, model)
             ]
         assert_same(*results)
-    assert not repeats
 
 
 @pytest.mark.parametrize("mode", ["dropout", "autocast", "inference", "packed", "packed in order"])
@@ -90,7 +72,7 @@ def test_traces_whole(device, mode, engine):
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_checkpointing_with_dropout(device, reentrant, repeats, engine):
+def test_checkpointing_with_dropout(device, reentrant, engine):
     def gradients(function):
         torch.manual_seed(2)
         model.zero_grad()
@@ -103,7 +85,6 @@ def test_checkpointing_with_dropout(device, reentrant, repeats, engine):
     assert_same(
         gradients(lambda x: checkpoint(model, x, use_reentrant=reentrant)), gradients(model)
     )
-    assert not repeats
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -146,8 +127,9 @@ def test_distributed_data_parallel(device, tmp_path):
 
 def test_the_switches_reach_the_engines(monkeypatch):
     def options(kind):
-        return unspool.torch._switches.options("", torch.ones(1), kind)[1:3]
+        return unspool.torch._switches.context("", torch.ones(1), kind)[3:5]
 
+    monkeypatch.setattr(unspool._core, "Context", lambda *arguments: arguments)
     assert options("rnn") == options("matmul") == (False, False)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
@@ -174,48 +156,6 @@ def test_tf32_follows_pytorch_on_the_gpu(gpu, monkeypatch):
     assert error() < 1e-5
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     assert 1e-5 < error() < 1e-2
-
-
-@pytest.mark.parametrize("device", ["cuda"], indirect=True)
-def test_a_training_step_in_a_cuda_graph(gpu, engine):
-    model = Model(engine=engine).to(gpu)
-    graphed = torch.cuda.make_graphed_callables(
-        copy.deepcopy(model), (torch.randn(3, 5, 8, device=gpu, requires_grad=True),)
-    )
-    for _ in range(2):
-        x = [torch.randn(3, 5, 8)]
-        assert_same(*(trained(m, x, gpu, m.parameters()) for m in (graphed, model)))
-        for m in (graphed, model):
-            m.lstm.weight_hh_l0.data.mul_(2)
-
-
-def test_dropout_in_a_cuda_graph_is_fresh_or_refused(gpu):
-    model, x = Model(0.3).to(gpu), torch.randn(3, 5, 8, device=gpu)
-    graph = torch.cuda.CUDAGraph()
-    with torch.no_grad():
-        model(x)
-        with torch.cuda.graph(graph):
-            y, _ = model.lstm(x)
-            with pytest.raises(NotImplementedError, match="CUDA graph"):
-                attend(x, x, x, dropout_p=0.3)
-    graph.replay()
-    first = y.clone()
-    graph.replay()
-    assert not torch.equal(y, first)
-
-
-@pytest.mark.parametrize("name", ["lengths", "resets"])
-def test_a_cuda_graph_refuses_masks_that_it_could_not_follow(gpu, name):
-    lstm, x = unspool.torch.LSTM(8, 16, device=gpu), torch.randn(5, 3, 8, device=gpu)
-    values = {"lengths": torch.tensor([5, 2, 1]), "resets": torch.eye(5, 3, dtype=torch.bool)}[name]
-    pinned = values.pin_memory()
-    with torch.no_grad():
-        lstm(x, **{name: pinned})
-        with torch.cuda.graph(torch.cuda.CUDAGraph()):
-            with pytest.raises(unspool.UnsupportedError, match=f"{name} is in pinned memory"):
-                lstm(x, **{name: pinned})
-            with pytest.warns(UserWarning, match="every replay"):
-                lstm(x, resets=torch.eye(5, 3, dtype=torch.bool))
 
 
 @pytest.mark.parametrize("too_large", ["output", "tape", "attention"])

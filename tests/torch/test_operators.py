@@ -1,14 +1,12 @@
 """The custom operators under PyTorch's own checks, and the life of their tapes."""
 
-import weakref
-
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from twins import KINDS, as_hx, assert_same, draw_state, flat, trained, twins
 
 import unspool.torch
-from unspool.torch import _attention_op, _recurrent_op
+from unspool.torch import _operator, _recurrent_op
 
 attend = unspool.torch.scaled_dot_product_attention
 OPS = torch.ops.unspool
@@ -40,8 +38,8 @@ def opcheck_both(forward, backward, inputs, before_inputs):
     torch.library.opcheck(forward.default, (False, *inputs))
     with torch.no_grad():
         inputs = torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, inputs)
-        *outputs, token = forward(False, *inputs)
-    torch.library.opcheck(backward.default, (token, *before_inputs(*outputs), *inputs))
+        *outputs, tape = forward(True, *inputs)
+    torch.library.opcheck(backward.default, (tape, *before_inputs(*outputs), *inputs))
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
@@ -96,25 +94,43 @@ def test_an_input_changed_before_the_backward_pass_raises(function, x):
         total.backward()
 
 
-def test_a_tape_goes_with_its_graph_and_is_kept_only_for_one(function, x, monkeypatch):
-    storages = []
-    for module in (_recurrent_op, _attention_op):
+def test_a_tape_is_a_saved_tensor_that_may_be_copied(function, x):
+    def pack(tensor):
+        saved.append(tensor.dtype)
+        return tensor.clone()
 
-        def token_for(tape, original=module.token_for):
-            token = original(tape)
-            storages.extend([weakref.ref(token.untyped_storage())] * (tape is not None))
-            return token
+    def gradient():
+        torch.manual_seed(1)
+        return torch.autograd.grad(function(x).square().sum(), x)
 
-        monkeypatch.setattr(module, "token_for", token_for)
-    with torch.no_grad():
-        function(x)
-    assert not storages
-    y = function(x)
-    assert storages[0]() is not None
-    del y
-    assert storages[0]() is None
-    function(x).sum().backward()
-    assert len(storages) == 2, "the forward pass ran again"
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        found = gradient()
+    assert saved.count(torch.uint8) == 1
+    assert_same(found, gradient())
+
+
+def test_a_tape_goes_with_its_graph_or_its_backward_pass(gpu):
+    module, x = unspool.torch.LSTM(8, 64, device=gpu), torch.randn(100, 16, 8, device=gpu)
+    module(x)[0].sum().backward()
+    before = torch.cuda.memory_allocated()
+    total = module(x)[0].sum()
+    assert torch.cuda.memory_allocated() > before + 100 * 16 * 64 * 4 * 4
+    del total
+    assert torch.cuda.memory_allocated() == before
+    total = module(x)[0].sum()
+    total.backward()
+    assert torch.cuda.memory_allocated() <= before + 512
+
+
+def test_a_pytorch_without_dlpacks_table_of_functions(function, x, monkeypatch):
+    def results():
+        torch.manual_seed(1)
+        return trained(function, [x], x.device)
+
+    expected = results()
+    monkeypatch.setattr(_operator.FRAMEWORK, "exchanges", False)
+    assert_same(results(), expected)
 
 
 def test_a_plain_call_goes_round_the_dispatcher_and_a_mode_still_sees_the_operators(

@@ -28,6 +28,8 @@ struct AttentionInputs {
   /// By default 1 / sqrt(size).
   std::optional<double> scale;
   Dropout dropout;
+  /// In place of the lengths above, like `RnnInputs::lengths_array`.
+  ConstTensor q_lengths_array{}, kv_lengths_array{};
 };
 
 struct AttentionGradients {
@@ -36,6 +38,9 @@ struct AttentionGradients {
 
 /// Checks the inputs, and gives the shape of the output.
 UNSPOOL_API Dims attention_shape(const AttentionInputs& inputs);
+
+/// The same on every device. The rows are the batch times the heads times the queries.
+UNSPOOL_API TapeSize attention_tape_size(DType dtype);
 
 /// Outputs, here and below, are dense in their last dimension and may order the others freely.
 UNSPOOL_API void attention_forward(const AttentionInputs& inputs, const Tensor& output,

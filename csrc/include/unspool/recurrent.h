@@ -35,9 +35,13 @@ struct RnnInputs {
   std::optional<std::vector<std::int64_t>> lengths;
   /// Applied to the output of every layer but the last.
   Dropout dropout;
-  /// Boolean, on the CPU, with the first two axes of `x`. A sequence starts afresh from a zero
-  /// state at each marked step, and neither direction carries a state or a gradient across.
+  /// Of any type, with the first two axes of `x`, on its device or the CPU. A sequence starts
+  /// afresh from a zero state at each step whose mark is not zero, and neither direction carries a
+  /// state or a gradient across.
   ConstTensor resets{};
+  /// In place of `lengths`: integers on the device of `x` or the CPU. On a GPU they are not
+  /// checked, and one out of range counts as the nearest within it.
+  ConstTensor lengths_array{};
 };
 
 /// The outputs, or their shapes or gradients. Only an LSTM has `c`.
@@ -54,6 +58,17 @@ struct RnnGradients {
 
 /// Checks the inputs, and gives the shapes of the outputs.
 UNSPOOL_API RnnResults<Dims> rnn_shapes(const RnnInputs& inputs);
+
+/// The sizes of a network, without its data.
+struct RnnSizes {
+  Cell cell = Cell::lstm;
+  DType dtype = DType::float32;
+  std::int64_t hidden = 0, projection = 0, layers = 1;
+  bool bidirectional = false;
+};
+
+/// The same on every device. The rows are the steps times the batch.
+UNSPOOL_API TapeSize rnn_tape_size(const RnnSizes& network);
 
 /// Writes the outputs, which are row-major. With a tape, prepares for `rnn_backward`.
 UNSPOOL_API void rnn_forward(const RnnInputs& inputs, const RnnResults<Tensor>& outputs,

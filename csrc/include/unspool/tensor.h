@@ -11,13 +11,14 @@
 
 namespace unspool {
 
-enum class DType { boolean, float16, bfloat16, float32, float64 };
+/// The operators compute on the floating-point types. The others are for masks and lengths.
+enum class DType { boolean, float16, bfloat16, float32, float64, uint8, int8, int16, int32, int64 };
 
 constexpr std::size_t size_of(DType dtype) {
-  return dtype == DType::boolean   ? 1
-         : dtype == DType::float32 ? 4
-         : dtype == DType::float64 ? 8
-                                   : 2;
+  return dtype == DType::boolean || dtype == DType::uint8 || dtype == DType::int8 ? 1
+         : dtype == DType::float32 || dtype == DType::int32                       ? 4
+         : dtype == DType::float64 || dtype == DType::int64                       ? 8
+                                                                                  : 2;
 }
 
 struct Device {

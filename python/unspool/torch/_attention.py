@@ -66,7 +66,7 @@ def _by_unspool(
             q, k, v, mask, causal, scale, lambda weights: functional.dropout(weights, dropout)
         )
     else:
-        seed = torch.randint(2**62, (), device="cpu") if dropout else None
+        seed = torch.randint(2**62, (), device=q.device) if dropout else None
         try:
             out = run(q, k, v, mask, seed, float(dropout), bool(causal), scale)
         except core.UnsupportedError as refusal:

@@ -1,6 +1,6 @@
 """The operators `unspool::attention` and `unspool::attention_backward`.
 
-Tensors are [batch, heads, length, size], as for `unspool.attention`. `seed` is on the CPU.
+Tensors are [batch, heads, length, size], as for `unspool.attention`. `seed` is one int64.
 """
 
 import math
@@ -15,15 +15,14 @@ from unspool.torch import _composed, _switches
 from unspool.torch._fallback import needs_composed_backward
 from unspool.torch._memory import reporting_memory
 from unspool.torch._operator import (
-    FRAMEWORK,
     Node,
     below_autograd,
-    capsule,
+    blank_tape,
     define,
     is_plain,
+    no_tape,
     profiled,
-    take_tape,
-    token_for,
+    shown,
 )
 
 _INPUTS = (
@@ -48,26 +47,16 @@ class _Inputs(NamedTuple):
     def gradients(self) -> tuple[Tensor, ...]:
         return tuple(_laid_out_like(t, t.shape[3]) for t in (self.q, self.k, self.v))
 
+    def tape(self, record: bool) -> Tensor:
+        q = self.q
+        if not record:
+            return no_tape(q)
+        return blank_tape(q, math.prod(q.shape[:3]), core.attention_tape_size(q.element_size()))
+
     def call(self) -> core.AttentionCall:
-        if self.dropout and self.q.is_cuda and torch.cuda.is_current_stream_capturing():
-            raise NotImplementedError(
-                "attention with dropout cannot be captured in a CUDA graph: "
-                "every replay would drop the same weights"
-            )
-        return core.AttentionCall(
-            capsule(self.q),
-            capsule(self.k),
-            capsule(self.v),
-            capsule(self.mask),
-            self.causal,
-            None,
-            None,
-            None,
-            None,
-            self.scale,
-            self.dropout,
-            0 if self.seed is None else int(self.seed),
-        )
+        seed = None if self.seed is None else self.seed.to(self.q.device)
+        q, k, v, mask, seed_array = shown((*self[:4], seed))
+        return core.AttentionCall(q, k, v, mask, self.causal, self.scale, self.dropout, seed_array)
 
     def composed_gradients(self, wanted: Sequence[bool], dout: Tensor) -> list[Tensor | None]:
         """Of q, k, v and the mask, in memory quadratic in the length."""
@@ -106,22 +95,10 @@ def _laid_out_like(t: Tensor, size: int) -> Tensor:
 
 
 @reporting_memory
-def _compute(record: bool, *arguments: Any) -> tuple[Tensor, core.Tape | None]:
-    given = _Inputs(*arguments)
+def _output(q: Tensor, given: _Inputs, tape: core.Tape | None) -> Tensor:
     out = given.output()
-    tape = given.call().forward(
-        capsule(out),
-        FRAMEWORK.allocator(out),
-        FRAMEWORK.stream(out),
-        _switches.options("", out, "matmul"),
-        record,
-    )
-    return out, tape
-
-
-def _forward(record: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
-    out, tape = _compute(record, *arguments)
-    return out, token_for(tape)
+    given.call().forward(_switches.context("", q, "matmul"), tape, *shown([out]))
+    return out
 
 
 def run(*arguments: Any) -> Tensor:
@@ -130,27 +107,8 @@ def run(*arguments: Any) -> Tensor:
     if is_plain(tensors) and not (
         torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
     ):
-        return profiled("unspool::attention", _compute, False, *arguments)[0]
+        return profiled("unspool::attention", _output, tensors[0], _Inputs._make(arguments), None)
     return attention(False, *arguments)[0]  # type: ignore[no-any-return]
-
-
-@reporting_memory
-def _backward(token: Tensor, out: Tensor, dout: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    while (tape := take_tape(token)) is None:
-        out, token = _forward(True, *arguments)
-    given = _Inputs(*arguments)
-    dq, dk, dv = given.gradients()
-    given.call().backward(
-        tape,
-        capsule(out),
-        capsule(dout),
-        capsule(dq),
-        capsule(dk),
-        capsule(dv),
-        FRAMEWORK.allocator(out),
-        FRAMEWORK.stream(out),
-    )
-    return dq, dk, dv
 
 
 class UnspoolAttention(Node):
@@ -158,32 +116,60 @@ class UnspoolAttention(Node):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
-        out, token = below_autograd(attention, True, *arguments)
-        ctx.save_for_backward(token, out, *arguments[:5])
+        out, tape = below_autograd(attention, True, *arguments)
+        ctx.save_for_backward(tape, out, *arguments[:5])
         ctx.settings = arguments[5:]
-        return out, token
+        ctx.set_materialize_grads(False)
+        return out, tape
 
     @staticmethod
     def backward(ctx: Any, *incoming: Any) -> tuple[Tensor | None, ...]:
-        token, out, *saved = ctx.saved_tensors
+        tape, out, *saved = ctx.saved_tensors
         given = _Inputs(*saved, *ctx.settings)
         dout, needs, rest = incoming[0], ctx.needs_input_grad[:4], [None] * 4
+        if dout is None:
+            return *rest, *rest
         if needs_composed_backward([dout]):
             return *given.composed_gradients(needs, dout), *rest
         # No engine has the mask's gradient.
         dmask = given.composed_gradients([False] * 3 + [True], dout)[3] if needs[3] else None
-        return *attention_backward(token, out, dout, *given), dmask, *rest
+        return *attention_backward(tape, out, dout, *given), dmask, *rest
+
+
+def _forward(record: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
+    given = _Inputs._make(arguments)
+    tape = given.tape(record)
+    return _output(given.q, given, core.Tape(*shown([tape])) if record else None), tape
+
+
+def _describe(record: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
+    given = _Inputs._make(arguments)
+    return given.output(), given.tape(record)
+
+
+def _differentiate(record: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
+    out, tape = UnspoolAttention.apply(*arguments)  # type: ignore[no-untyped-call]
+    return out, tape if record else no_tape(out)
+
+
+@reporting_memory
+def _backward(tape: Tensor, out: Tensor, dout: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    given = _Inputs._make(arguments)
+    gradients = given.gradients()
+    context = _switches.context("", out, "matmul")
+    given.call().backward(context, core.Tape(*shown([tape])), *shown((out, dout, *gradients)))
+    return gradients
 
 
 attention = define(
-    f"attention(bool record, {_INPUTS}) -> (Tensor out, Tensor token)",
+    f"attention(bool record, {_INPUTS}) -> (Tensor out, Tensor tape)",
     _forward,
-    lambda _, *arguments: (_Inputs(*arguments).output(), token_for(None)),
-    lambda _, *arguments: UnspoolAttention.apply(*arguments),  # type: ignore[no-untyped-call]
+    _describe,
+    _differentiate,
 )
 attention_backward = define(
-    f"attention_backward(Tensor token, Tensor out, Tensor dout, {_INPUTS}) "
+    f"attention_backward(Tensor tape, Tensor out, Tensor dout, {_INPUTS}) "
     "-> (Tensor dq, Tensor dk, Tensor dv)",
     _backward,
-    lambda *arguments: _Inputs(*arguments[3:]).gradients(),
+    lambda *arguments: _Inputs._make(arguments[3:]).gradients(),
 )

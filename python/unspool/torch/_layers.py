@@ -38,7 +38,7 @@ def fused(
     else:
         y, h, c = run(
             x, h0, c0, lengths, resets, mode, bidirectional, bias, projected, engine, weights
-        )[:3]
+        )
     if on_cpu and y.dtype != dtype:
         return y.to(dtype), h.to(dtype), c.to(dtype)
     # The backward pass reads y. On the CPU, PyTorch lets the caller change it in place.
@@ -61,7 +61,7 @@ def _with_dropout(
     for i in range(layers):
         x = torch.nn.functional.dropout(x, dropout) if i else x
         own = weights[i * each : (i + 1) * each]
-        x, hs[i], cs[i] = run(x, hs[i], cs[i], lengths, resets, *layout[:5], own)[:3]
+        x, hs[i], cs[i] = run(x, hs[i], cs[i], lengths, resets, *layout[:5], own)
     return x, torch.cat(hs), torch.cat(cs)
 
 

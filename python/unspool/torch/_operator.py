@@ -1,30 +1,27 @@
-"""Registers a `torch.library` operator, and carries its tape from one pass to the other.
+"""Registers a `torch.library` operator, and tells which calls may go round it.
 
-A tape's size depends on the engine that tuning picks, and a backward pass uses it up, so it cannot
-be a tensor of a pure operator. It rides on the storage of a token instead: a tensor of one byte
-that the forward operator returns and autograd saves. It is freed with the token, as activation
-checkpointing expects. It is only a cache: given a bare token, as under `retain_graph`, the
-backward operator runs the forward pass again.
+An operator is pure: its tape is a tensor of bytes, whose size follows from the shapes. A plain
+eager call goes round the dispatcher, and leaves the tape to the engine, which may then be cuDNN.
 """
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad, profiler
+from torch.compiler import is_compiling
 
 from unspool._frameworks import PyTorch
-from unspool._native import core
 
 Result = TypeVar("Result")
+Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]
 
 FRAMEWORK = PyTorch()
 
 _library = torch.library.Library("unspool", "DEF")  # type: ignore[no-untyped-call]
-# The compiler's own CUDA graphs allow no memory to outlive a call unseen, as a tape does.
-_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, torch.Tag.cudagraph_unsafe)
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 
 
 _PLAIN_KEYS = (
@@ -39,16 +36,30 @@ _UNUSUAL = ~functools.reduce(
 )
 
 
-def is_plain(tensors: Iterable[Tensor | None]) -> bool:
+_ORDINARY = frozenset({Tensor, torch.nn.Parameter})
+_keys_of, _thread_keys = torch._C._dispatch_keys, torch._C._dispatch_tls_local_include_set
+
+
+def is_plain(tensors: Iterable[Tensor | None], others: Iterable[Tensor | None] = ()) -> bool:
     """Whether the dispatcher would do nothing but call us: there is no compiler, mode, transform,
-    tracer or tensor subclass. A small problem is bound by the host, and gains by going round it."""
-    if torch.compiler.is_compiling() or forward_ad._current_level >= 0:
+    tracer or tensor subclass. A small problem is bound by the host, and gains by going round it.
+
+    Asking for a tensor's keys takes a microsecond, so of `others` only the type and the sign are
+    looked at. Any other kind among them, such as a sparse one, is an error on either path.
+    """
+    if is_compiling() or forward_ad._current_level >= 0:
         return False
-    given = [t for t in tensors if t is not None]
-    keys = torch._C._dispatch_tls_local_include_set().raw_repr()
-    for tensor in given:
-        keys |= torch._C._dispatch_keys(tensor).raw_repr()
-    return not (keys & _UNUSUAL or torch._C._has_torch_function(given))
+    given = [t for t in others if t is not None]
+    keys = _thread_keys().raw_repr()
+    for tensor in tensors:
+        if tensor is not None:
+            keys |= _keys_of(tensor).raw_repr()
+            given.append(tensor)
+    return (
+        not (keys & _UNUSUAL or torch._C._is_torch_function_mode_enabled())
+        and _ORDINARY.issuperset(map(type, given))
+        and not any(map(Tensor.is_neg, given))
+    )
 
 
 def profiled(name: str, function: Callable[..., Result], *arguments: Any) -> Result:
@@ -59,20 +70,38 @@ def profiled(name: str, function: Callable[..., Result], *arguments: Any) -> Res
         return function(*arguments)
 
 
-def capsule(tensor: Tensor | None) -> object:
-    return None if tensor is None else FRAMEWORK.to_dlpack(tensor)
+def hooks_see_tapes() -> bool:
+    """Checkpointing and offloading work on saved tensors, so for them the tape must be one."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
-def token_for(tape: core.Tape | None) -> Tensor:
-    token = torch.zeros(1, dtype=torch.uint8, device="cpu")
-    if tape is not None:
-        vars(token.untyped_storage())["unspool_tape"] = tape
-    return token
+def shown(tensors: Sequence[Tensor | None]) -> Sequence[object]:
+    """As the compiled module takes them."""
+    if FRAMEWORK.exchanges:
+        return tensors
+    return [None if t is None else FRAMEWORK.to_dlpack(t) for t in tensors]
 
 
-def take_tape(token: Tensor) -> core.Tape | None:
-    tape: core.Tape | None = vars(token.untyped_storage()).pop("unspool_tape", None)
-    return tape
+def allocator(like: Tensor) -> Allocator:
+    """Makes an empty tensor on its device from a shape, strides and a dtype. Where it can, it goes
+    round the dispatcher as compiled code does, in a third of the time."""
+    if like.is_cuda and like.get_device() == torch._C._cuda_getDevice():
+        return torch._C._dynamo.guards._empty_strided_cuda
+    return torch._C._dynamo.guards._empty_strided_cpu if like.is_cpu else dispatching(like)
+
+
+def dispatching(like: Tensor) -> Allocator:
+    """The same, for tensors that may be fake."""
+    return lambda shape, strides, _: like.new_empty(shape)
+
+
+def blank_tape(like: Tensor, rows: int, size: tuple[int, int]) -> Tensor:
+    each_row, fixed = size
+    return like.new_empty(rows * each_row + fixed, dtype=torch.uint8)
+
+
+def no_tape(like: Tensor) -> Tensor:
+    return like.new_empty(0, dtype=torch.uint8)
 
 
 def define(

@@ -1,7 +1,7 @@
 """The operators `unspool::rnn` and `unspool::rnn_backward`, on time-major sequences.
 
 `mode` is that of `torch.nn.RNNBase`, and `weights` are in its order. `lengths` and `resets` are on
-the CPU. An output that does not apply, or was not wanted, is empty.
+the device of `x` or the CPU. An output that does not apply, or was not wanted, is empty.
 """
 
 import warnings
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from unspool._arguments import lengths_of
 from unspool._frameworks import refuse_pinned
 from unspool._native import core
 from unspool.torch import _composed, _switches
@@ -19,14 +18,18 @@ from unspool.torch._fallback import needs_composed_backward
 from unspool.torch._memory import reporting_memory
 from unspool.torch._operator import (
     FRAMEWORK,
+    Allocator,
     Node,
+    allocator,
     below_autograd,
-    capsule,
+    blank_tape,
     define,
+    dispatching,
+    hooks_see_tapes,
     is_plain,
+    no_tape,
     profiled,
-    take_tape,
-    token_for,
+    shown,
 )
 
 _CELLS = {
@@ -55,158 +58,152 @@ class _Inputs(NamedTuple):
     engine: str
     weights: Sequence[Tensor]
 
-    @property
-    def members(self) -> int:
-        """Weights in one layer and direction."""
-        return 2 + 2 * self.bias + self.projected
-
-    def states(self, wanted_h: bool = True, wanted_c: bool = True) -> list[Tensor | None]:
-        x = self.x
-        slots, batch = len(self.weights) // self.members, x.shape[1]
+    def sizes(self) -> tuple[int, int, int]:
+        """The layers times the directions, and the sizes of h and of c, if there is a c."""
         rows, size = self.weights[1].shape
+        slots = len(self.weights) // (2 + 2 * self.bias + self.projected)
+        return slots, size, rows // 4 if self.mode == "LSTM" else 0
+
+    def outputs(self, empty: Allocator) -> list[Tensor | None]:
+        dtype, (steps, batch, _) = self.x.dtype, self.x.shape
+        slots, size, cell = self.sizes()
+        width = (1 + self.bidirectional) * size
         return [
-            x.new_empty((slots, batch, size)) if wanted_h else None,
-            x.new_empty((slots, batch, rows // 4)) if wanted_c and self.mode == "LSTM" else None,
+            empty((steps, batch, width), (batch * width, width, 1), dtype),
+            empty((slots, batch, size), (batch * size, size, 1), dtype),
+            empty((slots, batch, cell), (batch * cell, cell, 1), dtype) if cell else None,
         ]
 
-    def outputs(self) -> list[Tensor | None]:
-        steps, batch, _ = self.x.shape
-        width = (1 + self.bidirectional) * self.weights[1].shape[1]
-        return [self.x.new_empty((steps, batch, width)), *self.states()]
+    def tape(self, record: bool) -> Tensor:
+        if not record:
+            return no_tape(self.x)
+        slots, size, cell = map(int, self.sizes())
+        each = core.rnn_tape_size(
+            _CELLS[self.mode],
+            self.x.element_size(),
+            hidden=cell or size,
+            projection=size if self.projected else 0,
+            layers=slots // (1 + self.bidirectional),
+            bidirectional=self.bidirectional,
+        )
+        return blank_tape(self.x, self.x.shape[0] * self.x.shape[1], each)
 
-    def gradients(self, wanted: Sequence[bool]) -> list[Tensor | None]:
+    def gradients(self, empty: Allocator, wanted: Sequence[bool]) -> list[Tensor | None]:
         """Of x, h0 and c0, and of all the weights in the packed layout."""
-        x = self.x
+        dtype, (steps, batch, width) = self.x.dtype, self.x.shape
+        slots, size, cell = self.sizes()
+        of_c = wanted[2] and cell
         return [
-            x.new_empty(x.shape) if wanted[0] else None,
-            *self.states(wanted[1], wanted[2]),
-            x.new_empty(sum([w.numel() for w in self.weights])) if wanted[3] else None,
+            empty((steps, batch, width), (batch * width, width, 1), dtype) if wanted[0] else None,
+            empty((slots, batch, size), (batch * size, size, 1), dtype) if wanted[1] else None,
+            empty((slots, batch, cell), (batch * cell, cell, 1), dtype) if of_c else None,
+            empty((sum([w.numel() for w in self.weights]),), (1,), dtype) if wanted[3] else None,
         ]
 
     def filled(self, results: Iterable[Tensor | None]) -> tuple[Tensor, ...]:
         """An operator cannot return None."""
         return tuple([self.x.new_empty(0) if t is None else t for t in results])
 
-    def check_capture(self, stream: int) -> None:
-        name = self.mode.lower()
+    def check_capture(self) -> None:
+        name, stream = self.mode.lower(), FRAMEWORK.stream(self.x)
         refuse_pinned(name, stream, lengths=self.lengths, resets=self.resets)
-        if self.resets is not None and core.is_capturing(stream):
-            message = f"{name}: every replay of this CUDA graph will have the present resets"
-            warnings.warn(message, stacklevel=1)
+        if stream and self.resets is not None and self.resets.is_cpu and core.is_capturing(stream):
+            warnings.warn(
+                f"{name}: every replay of this CUDA graph will have the present resets, "
+                "since they are on the CPU",
+                stacklevel=1,
+            )
 
     def call(self) -> core.RnnCall:
-        own, members = list(map(FRAMEWORK.to_dlpack, self.weights)), self.members
-        slots: list[object] = []
-        for first in range(0, len(own), members):
-            slots += own[first : first + 2]
-            slots.append(own[first + members - 1] if self.projected else None)
-            slots += own[first + 2 : first + 4] if self.bias else (None, None)
-        return core.RnnCall(
-            _CELLS[self.mode],
-            capsule(self.x),
-            core.Weights(slots, self.bidirectional),
-            capsule(self.h0),
-            capsule(self.c0),
-            lengths_of(self.mode.lower(), "lengths", self.lengths),
-            capsule(self.resets),
-            False,
-            0.0,
-            0,
-        )
+        x, h0, c0, lengths, resets = shown(self[:5])
+        weights = core.Weights.of_module(shown(self.weights), *self[6:9])
+        return core.RnnCall(_CELLS[self.mode], x, weights, h0, c0, lengths, resets)
 
 
 @reporting_memory
-def _forward(record: bool, *arguments: Any) -> tuple[Tensor, ...]:
-    given = _Inputs(*arguments)
-    outputs, x = given.outputs(), given.x
-    y, h, c = map(capsule, outputs)
-    if stream := FRAMEWORK.stream(x):
-        given.check_capture(stream)
-    tape = given.call().forward(
-        y,
-        h,
-        c,
-        FRAMEWORK.allocator(x),
-        stream,
-        _switches.options(given.engine, x, "rnn"),
-        record,
-    )
-    return *given.filled(outputs), token_for(tape)
+def _outputs(x: Tensor, given: _Inputs, tape: core.Tape | None) -> list[Any]:
+    outputs = given.outputs(allocator(x))
+    if given.lengths is not None or given.resets is not None:
+        given.check_capture()
+    given.call().forward(_switches.context(given.engine, x, "rnn"), tape, *shown(outputs))
+    return outputs
 
 
 @reporting_memory
 def _gradients(
-    token: Tensor,
     y: Tensor,
+    given: _Inputs,
+    tape: core.Tape,
     incoming: Sequence[Tensor | None],
     wanted: Sequence[bool],
-    given: _Inputs,
 ) -> list[Tensor | None]:
-    while (tape := take_tape(token)) is None:
-        y, _, _, token = _forward(True, *given)
-    dy, dh, dc = map(capsule, incoming)
-    gradients = given.gradients(wanted)
-    dx, dh0, dc0, packed = map(capsule, gradients)
-    given.call().backward(
-        tape,
-        capsule(y),
-        dy,
-        dh,
-        dc if given.mode == "LSTM" else None,
-        dx,
-        dh0,
-        dc0,
-        packed,
-        FRAMEWORK.allocator(y),
-        FRAMEWORK.stream(y),
-    )
+    dy, dh, dc = incoming
+    gradients = given.gradients(allocator(y), wanted)
+    tensors = shown([y, dy, dh, dc if given.mode == "LSTM" else None, *gradients])
+    given.call().backward(_switches.context(given.engine, y, "rnn"), tape, *tensors)
     return gradients
 
 
-def _backward(token: Tensor, y: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    given = _Inputs(*arguments[4:])
-    return given.filled(_gradients(token, y, arguments[:3], arguments[3], given))
-
-
-def run(*arguments: Any) -> tuple[Tensor, ...]:
-    """`unspool::rnn`, on the fields of `_Inputs`."""
-    x, h0, c0, lengths, resets = arguments[:5]
+def run(x: Tensor, h0: Any, c0: Any, lengths: Any, resets: Any, *rest: Any) -> tuple[Tensor, ...]:
+    """`y, h, c` on the fields of `_Inputs`. Only an LSTM's `c` means anything."""
     if lengths is not None or resets is not None:
-        lengths = None if lengths is None else lengths.cpu()
-        resets = None if resets is None else resets.to("cpu", torch.bool)
-        arguments = (x, h0, c0, lengths, resets, *arguments[5:])
-    tensors = (x, h0, c0, lengths, resets, *arguments[10])
-    if not is_plain(tensors):
-        return rnn(False, *arguments)  # type: ignore[no-any-return]
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
-        return profiled("unspool::rnn", _apply_plainly, True, arguments[5:10], *tensors)  # type: ignore[no-any-return]
-    return profiled("unspool::rnn", _forward, False, *arguments)
+        lengths, resets = _placed(_integers(lengths, rest[0]), x), _placed(resets, x)
+    tensors = (x, h0, c0, lengths, resets, *rest[5])
+    plain = is_plain((x,), tensors[1:])
+    if plain and not (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)):
+        given = _Inputs._make((x, h0, c0, lengths, resets, *rest))
+        y, h, c = profiled("unspool::rnn", _outputs, x, given, None)
+    elif plain and not hooks_see_tapes():
+        y, h, c = profiled("unspool::rnn", _apply_plainly, core.Tape(), rest[:5], *tensors)
+    else:
+        y, h, c, _ = rnn(False, x, h0, c0, lengths, resets, *rest)
+    return y, h, h if c is None else c
+
+
+def _integers(lengths: Tensor | None, mode: str) -> Tensor | None:
+    if lengths is None or lengths.dtype in (torch.int64, torch.int32):
+        return lengths
+    if lengths.is_floating_point() and lengths.numel():
+        raise TypeError(f"{mode.lower()}: lengths takes integers, not {lengths.dtype}")
+    return lengths.long()
+
+
+def _placed(mask: Tensor | None, x: Tensor) -> Tensor | None:
+    """A compiler may put the call in a CUDA graph, which would not read the CPU's memory again."""
+    if mask is None or (mask.is_cpu and not torch.compiler.is_compiling()):
+        return mask
+    return mask.to(x.device, non_blocking=mask.is_cpu)
 
 
 class UnspoolRnn(Node):
-    """Takes whether the call `is_plain`, the settings among `_Inputs`, and then the tensors."""
+    """Takes the engine's tape if the call is plain, the settings among `_Inputs`, and then the
+    tensors. Otherwise the tape is a tensor, and a fourth output."""
 
     @staticmethod
-    def forward(ctx: Any, plain: bool, settings: tuple[Any, ...], *tensors: Any) -> Any:
-        arguments: Any = (True, *tensors[:5], *settings, tensors[5:])
-        y, h, c, token = _forward(*arguments) if plain else below_autograd(rnn, *arguments)
-        ctx.save_for_backward(token, y, *tensors)
-        ctx.plain, ctx.settings = plain, settings
+    def forward(ctx: Any, own: core.Tape | None, settings: tuple[Any, ...], *tensors: Any) -> Any:
+        given = _Inputs._make((*tensors[:5], *settings, tensors[5:]))
+        outputs = _outputs(given.x, given, own) if own else below_autograd(rnn, True, *given)
+        ctx.save_for_backward(None if own else outputs[3], outputs[0], *tensors)
+        ctx.own, ctx.settings = own, settings
         ctx.set_materialize_grads(False)
-        return y, h, c, token
+        return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *incoming: Any) -> tuple[Tensor | None, ...]:
-        token, y, *saved = ctx.saved_tensors
+        tape, y, *saved = ctx.saved_tensors
         given, needs = _Inputs._make((*saved[:5], *ctx.settings, saved[5:])), ctx.needs_input_grad
-        wanted = [*needs[2:5], any(needs[7:])]
-        if ctx.plain and not torch.is_grad_enabled() and is_plain((y, *incoming)):
+        wanted, incoming = [*needs[2:5], any(needs[7:])], incoming[:3]
+        own, ctx.own = ctx.own, None
+        if own and not torch.is_grad_enabled() and is_plain(incoming):
             name = "unspool::rnn_backward"
-            gradients = profiled(name, _gradients, token, y, incoming[:3], wanted, given)
+            gradients = profiled(name, _gradients, y, given, own, incoming, wanted)
         elif needs_composed_backward(incoming):
-            return None, None, *_composed_gradients(saved, ctx.settings, needs[2:], incoming[:3])
+            return None, None, *_composed_gradients(saved, ctx.settings, needs[2:], incoming)
         else:
-            filled = rnn_backward(token, y, *incoming[:3], wanted, *given)
+            # An engine's tape serves one pass, so under `retain_graph` the next has none.
+            if tape is None:
+                y, _, _, tape = rnn(True, *given)
+            filled = rnn_backward(tape, y, *incoming, wanted, *given)
             gradients = [g if asked else None for g, asked in zip(filled, wanted, strict=True)]
         return None, None, *gradients[:3], None, None, *_unpacked(gradients[3], given.weights)
 
@@ -239,24 +236,43 @@ def _unpacked(packed: Tensor | None, weights: Sequence[Tensor]) -> list[Tensor |
     return [next(matrices).view(*shape) if len(shape) == 2 else next(biases) for shape in shapes]
 
 
-def _describe(_: bool, *arguments: Any) -> tuple[Tensor, ...]:
-    given = _Inputs(*arguments)
-    return *given.filled(given.outputs()), token_for(None)
+def _forward(record: bool, *arguments: Any) -> tuple[Tensor, ...]:
+    given = _Inputs._make(arguments)
+    tape = given.tape(record)
+    outputs = _outputs(given.x, given, core.Tape(*shown([tape])) if record else None)
+    return *given.filled(outputs), tape
+
+
+def _describe(record: bool, *arguments: Any) -> tuple[Tensor, ...]:
+    given = _Inputs._make(arguments)
+    return *given.filled(given.outputs(dispatching(given.x))), given.tape(record)
+
+
+def _differentiate(record: bool, *a: Any) -> tuple[Tensor, ...]:
+    y, h, c, tape = UnspoolRnn.apply(None, a[5:10], *a[:5], *a[10])  # type: ignore[no-untyped-call]
+    return y, h, c, tape if record else no_tape(y)
+
+
+def _backward(tape: Tensor, y: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    given = _Inputs._make(arguments[4:])
+    return given.filled(
+        _gradients(y, given, core.Tape(*shown([tape])), arguments[:3], arguments[3])
+    )
 
 
 def _describe_backward(*arguments: Any) -> tuple[Tensor, ...]:
-    given = _Inputs(*arguments[6:])
-    return given.filled(given.gradients(arguments[5]))
+    given = _Inputs._make(arguments[6:])
+    return given.filled(given.gradients(dispatching(given.x), arguments[5]))
 
 
 rnn = define(
-    f"rnn(bool record, {_INPUTS}) -> (Tensor y, Tensor h, Tensor c, Tensor token)",
+    f"rnn(bool record, {_INPUTS}) -> (Tensor y, Tensor h, Tensor c, Tensor tape)",
     _forward,
     _describe,
-    lambda _, *a: UnspoolRnn.apply(False, a[5:10], *a[:5], *a[10]),  # type: ignore[no-untyped-call]
+    _differentiate,
 )
 rnn_backward = define(
-    "rnn_backward(Tensor token, Tensor y, Tensor? dy, Tensor? dh, Tensor? dc, bool[] wanted, "
+    "rnn_backward(Tensor tape, Tensor y, Tensor? dy, Tensor? dh, Tensor? dc, bool[] wanted, "
     f"{_INPUTS}) -> (Tensor dx, Tensor dh0, Tensor dc0, Tensor packed)",
     _backward,
     _describe_backward,

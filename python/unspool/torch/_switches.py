@@ -5,21 +5,22 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from unspool._arguments import Options
+from unspool._native import core
+from unspool.torch._operator import FRAMEWORK
 
 _HALVES = (torch.float16, torch.bfloat16)
 _CASTABLE = (*_HALVES, torch.float32)
 
 
-def options(engine: str, like: Tensor, kind: Literal["rnn", "matmul"]) -> Options:
+def context(engine: str, like: Tensor, kind: Literal["rnn", "matmul"]) -> core.Context:
     """Read when an operator runs, so that compiled code follows a later change too."""
     tf32 = (
         like.dtype is torch.float32 and torch._C._get_fp32_precision_getter("cuda", kind) == "tf32"
     )
-    deterministic = torch.are_deterministic_algorithms_enabled() or (
-        kind == "rnn" and torch.backends.cudnn.deterministic
+    deterministic = torch._C._get_deterministic_algorithms() or (
+        kind == "rnn" and torch._C._get_cudnn_deterministic()
     )
-    return engine, tf32, deterministic, None
+    return core.Context(FRAMEWORK.stream(like), FRAMEWORK.lender(like), engine, tf32, deterministic)
 
 
 def cast(operands: list[Any]) -> tuple[list[Any], torch.dtype]:
