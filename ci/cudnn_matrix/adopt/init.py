@@ -11,6 +11,7 @@ from cudnn_matrix.hygiene.baseline import BASELINE, baseline_text
 from cudnn_matrix.hygiene.run import check_hygiene
 from cudnn_matrix.lane.kinds import kind_of
 from cudnn_matrix.lane.runners.commands import CommandsRunner
+from cudnn_matrix.lane.runners.pytest import PytestRunner
 from cudnn_matrix.project.config import CONFIG, Project
 from cudnn_matrix.sdk.lock import LOCK, SHIPPED, lock_text, read_pins
 from cudnn_matrix.sdk.provider import Provider
@@ -48,10 +49,13 @@ def adopt(root: Path) -> Iterator[str]:
     sessions = (_DATA / "noxfile.py.txt").read_bytes()
     yield _create(root, _NOXFILE, sessions)
     if b"cudnn_matrix" not in (root / _NOXFILE).read_bytes():
+        yield "  `cudnn-matrix release-test --cudnn LANE` runs a lane without it."
         yield "  To get the lanes as sessions, add to it:\n" + sessions.decode().partition("\n")[2]
 
     runner = kind_of(project).runner
-    idle = isinstance(runner, CommandsRunner) and not project.matrix.test.commands
+    test = project.matrix.test
+    idle = isinstance(runner, CommandsRunner) and not test.commands
+    idle |= isinstance(runner, PytestRunner) and not (root / test.paths[0]).exists()
     job = "only build" if idle else f"run {runner.name}"
     yield f"Each lane will {job}. `nox --list` shows them. Have git ignore build/."
 

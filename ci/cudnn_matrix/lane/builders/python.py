@@ -12,7 +12,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
-from cudnn_matrix.lane.building import Build, arguments_of, defines_of, start
+from cudnn_matrix.lane.building import arguments_of, defines_of, start
 from cudnn_matrix.lane.environment import Environment, tests_require
 from cudnn_matrix.lane.model import BuildJob
 from cudnn_matrix.lane.rivals import outrank
@@ -41,7 +41,7 @@ class PythonBuilder:
         requires = [*self.build_requires, *settings.requires]
         environment = job.environments.shared("build", requires, settings.header_requires)
         # Such as setup.py's `setup_requires`.
-        if job.environments.isolated and (more := self._asks_for(start(job, environment))):
+        if job.environments.isolated and (more := self._asks_for(job, environment)):
             environment = job.environments.shared(
                 "build-more", [*requires, *more], settings.header_requires
             )
@@ -56,13 +56,14 @@ class PythonBuilder:
         build.run([*pip, *wheel, *options, *arguments_of(job), job.source], parallel)
         return next(dist.glob("*.whl"))
 
-    def _asks_for(self, build: Build) -> Sequence[str]:
+    def _asks_for(self, job: BuildJob, environment: Environment) -> Sequence[str]:
+        build = start(job, environment)
         backend = BuildBackendHookCaller(
-            str(build.job.source),
+            str(job.source),
             self._backend,
             self._backend_path,
             runner=lambda cmd, cwd=None, extra_environ=None: build.run(cmd, extra_environ),
-            python_executable="python",
+            python_executable=str(environment.python),
         )
         try:
             return backend.get_requires_for_build_wheel()
