@@ -6,7 +6,6 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
-from pathlib import Path
 
 import pytest
 
@@ -38,8 +37,10 @@ def from_debian(name, folder):
         pytest.skip("apt knows no mirror of Debian, where Darknet's source is")
     (state := folder.parent / "apt").mkdir()
     keys = "/usr/share/keyrings/debian-archive-keyring.gpg"
-    (state / "own.list").write_text(f"deb-src [signed-by={keys}] {mirror} bookworm main\n")
-    places = {"Etc::SourceList": state / "own.list", "Etc::SourceParts": "-"}
+    (listing := folder.parent / "own.list").write_text(
+        f"deb-src [signed-by={keys}] {mirror} bookworm main\n"
+    )
+    places = {"Etc::SourceList": listing, "Etc::SourceParts": state}
     places |= {"State::Lists": state, "Cache": state}
     apt = ["apt-get", "-qq", *(f"--option=Dir::{key}={place}" for key, place in places.items())]
     subprocess.run([*apt, "update"], check=True)
@@ -73,12 +74,12 @@ def fetch(tmp_path, monkeypatch):
         with tarfile.open(archive) as tar:
             tar.extractall(tmp_path / "source", filter="data")
         (root,) = (tmp_path / "source").iterdir()
-        own.update(files_of(root))
+        own[root] = files_of(root)
         monkeypatch.chdir(root)
         return root
 
     yield unpack
-    assert files_of(Path.cwd()) == own
+    assert {root: files_of(root) for root in own} == own
 
 
 def files_of(root):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from cudnn_matrix.sdk.store import Store
+
 PROGRAM = """#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda.h>
@@ -61,6 +63,16 @@ def test_every_library_compiles_and_links(shell):
 
 def test_meson_reaches_loaded(shell):
     Path("meson.build").write_text(MESON)
+    shell("cudnn-matrix", "init")
+    assert "cuDNN loaded   9.0.0" in shell("nox", "-s", "build-cudnn9")
+
+
+def test_a_build_that_calls_ccache_itself(shell):
+    ccache = Store().path("ccache") / "bin/ccache"
+    Path("main.c").write_text("#include <cudnn.h>\nint main() { return !cudnnGetVersion(); }\n")
+    Path("Makefile").write_text(
+        f"CC = '{ccache}' cc\nLDLIBS = -lcudnn\ncheck: main\n\t./main\nmain: main.o\n"
+    )
     shell("cudnn-matrix", "init")
     assert "cuDNN loaded   9.0.0" in shell("nox", "-s", "build-cudnn9")
 

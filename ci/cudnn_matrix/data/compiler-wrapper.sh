@@ -48,6 +48,7 @@ record=$(mktemp "$CUDNN_MATRIX_TRACE/call.XXXXXXXX") || exit
 printf '%s\0' "$PWD" "$@" > "$record"
 
 unset SUNPRO_DEPENDENCIES
+[ -z "${CUDNN_MATRIX_CCACHE-}" ] || unset CCACHE_DISABLE
 if [ -n "$lists" ]; then
   ${CUDNN_MATRIX_CCACHE:+"$CUDNN_MATRIX_CCACHE"} "${0##*/}" "$@" || exit
   list=${list:-${output%.*}.d}
@@ -55,7 +56,7 @@ if [ -n "$lists" ]; then
 elif [ -n "$compiles" ] && [ -n "$output" ]; then
   exec ${CUDNN_MATRIX_CCACHE:+"$CUDNN_MATRIX_CCACHE"} "${0##*/}" "$@" -MD -MF "$record.d"
 else
-  # There may be several sources. GCC appends to this list, but the cache refuses it.
-  SUNPRO_DEPENDENCIES="$record.d" CC_PRINT_HEADERS=1 CC_PRINT_HEADERS_FILE="$record.d" \
-    exec "${0##*/}" "$@"
+  # There may be several sources. GCC appends to this list, but ccache must not meet it.
+  CCACHE_DISABLE=1 SUNPRO_DEPENDENCIES="$record.d" \
+    CC_PRINT_HEADERS=1 CC_PRINT_HEADERS_FILE="$record.d" exec "${0##*/}" "$@"
 fi

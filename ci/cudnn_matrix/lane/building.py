@@ -57,11 +57,14 @@ def start(job: BuildJob, environment: Environment, *, by_ninja: bool = False) ->
         variables |= build_variables(job.sdk, job.toolkit, variables["PATH"])
         variables |= redirection(settings.redirect, variables["PATH"])
     if not by_ninja:
+        cache = None if "CCACHE_DISABLE" in os.environ else ccache_of(job)
         variables |= {
             "PATH": os.pathsep.join([str(wrappers()), variables["PATH"]]),
-            "CUDNN_MATRIX_CCACHE": str(ccache_of(job) or ""),
+            "CUDNN_MATRIX_CCACHE": str(cache or ""),
             TRACE_VARIABLE: str(job.records),
             "SUNPRO_DEPENDENCIES": str(job.records / "unwrapped.d"),
+            # Under that variable a build's own ccache would compile nothing, and exit with 0.
+            "CCACHE_DISABLE": "1",
         }
     return Build(job, variables | {k: expand(job, v) for k, v in settings.variables.items()})
 
