@@ -59,7 +59,8 @@ def test_the_cause_is_named_where_headers_meet_and_the_remedy_works(scratch, inv
     assert f"names {planted}, which is cuDNN 9.10.1 with CUDA 13.0 here" in lane()
 
 
-def test_cmake_that_names_another_install(scratch, invoke, planted):
+def test_cmake_that_names_another_install(scratch, invoke, planted, monkeypatch):
+    monkeypatch.setenv("CUDNN_ROOT", str(planted))
     cmake = f"""project(a C)
         include_directories({planted}/include)
         link_directories({planted}/lib)
@@ -70,7 +71,9 @@ def test_cmake_that_names_another_install(scratch, invoke, planted):
         {"CMakeLists.txt": f"cmake_minimum_required(VERSION 3.20)\n{cmake}", "main.c": SOURCE},
     )
     invoke("init")
-    assert "led there by CMakeLists.txt:3" in lane(passes=False)
+    output = lane(passes=False)
+    assert output.count("led there by CMakeLists.txt:3") == 1
+    assert "the variable CUDNN_ROOT" not in output
     edit(scratch / CONFIG, "[build]\n", f'[build]\nredirect = ["{planted}"]\n')
     assert "Lane folder-" in lane()
     edit(scratch / "main.c", "return", "retrun")

@@ -11,6 +11,7 @@ from cudnn_matrix.analysis.binaries import Binary
 from cudnn_matrix.analysis.findings import shown
 from cudnn_matrix.analysis.includes import read_text
 from cudnn_matrix.lane.trace import REDIRECT_VARIABLE, Call, Trace
+from cudnn_matrix.lane.variables import REPLACED
 from cudnn_matrix.project.config import CONFIG
 from cudnn_matrix.sdk.catalog import libraries_entry
 from cudnn_matrix.sdk.cudnn import header_version
@@ -41,26 +42,27 @@ class Inspector:
 
     def escapes(self, trace: Trace, binaries: Sequence[Binary]) -> list[str]:
         """A paragraph for each other install that was compiled or linked against."""
-        found = {each.parent: f"compiled {each}" for each in self._foreign(trace.headers)}
+        found = {_home_of(e.parent): f"compiled {e}" for e in self._foreign(trace.headers)}
         for library in (each for call in trace.calls for each in _linked(call)):
             if self._is_foreign_library(library):
-                found.setdefault(library.parent, f"linked {library}")
+                found.setdefault(_home_of(library.parent), f"linked {library}")
         for binary in binaries:
             for folder in filter(os.path.isabs, binary.rpath + binary.runpath):
                 for name in binary.needed:
                     if name.startswith("libcudnn") and self._is_foreign_library(Path(folder, name)):
-                        found.setdefault(Path(folder), f"gave {binary.name} a run path to {folder}")
-        told = [self._explain(folder, what, trace) for folder, what in found.items()]
+                        what = f"gave {binary.name} a run path to {folder}"
+                        found.setdefault(_home_of(Path(folder)), what)
+        told = [self._explain(home, what, trace) for home, what in found.items()]
         return told or list(self._other_majors(binaries))
 
     def suspects(self, trace: Trace) -> list[str]:
         """For a failed build, since a compiler that fails lists no headers."""
         folders = {each for call in trace.calls for each in _folders(call, "-I", "-isystem")}
         headers = {each / name for each in folders for name in ("cudnn.h", "cuda_runtime.h")}
-        found = {each.parent: each for each in self._foreign(headers | trace.headers)}
+        found = {_home_of(e.parent): e for e in self._foreign(headers | trace.headers)}
         return [
-            self._explain(folder, f"put {header} before the lane's own", trace)
-            for folder, header in found.items()
+            self._explain(home, f"put {header} before the lane's own", trace)
+            for home, header in found.items()
         ]
 
     def compiled_cudnn(self, trace: Trace) -> bool:
@@ -118,8 +120,7 @@ class Inspector:
                 if (m := re.fullmatch(r"libcudnn\.so\.(\d+)", name)) and int(m[1]) != version[0]:
                     yield f"{binary.name} links {name}, but the lane's cuDNN is {dotted(version)}."
 
-    def _explain(self, folder: Path, what: str, trace: Trace) -> str:
-        home = _home_of(folder)
+    def _explain(self, home: Path, what: str, trace: Trace) -> str:
         cudnn, cuda = dotted(self.sdk.cudnn.version), dotted(self.sdk.toolchain.version[:2])
         lines = [
             f"The build {what}. That is {describe(home)}, "
@@ -154,6 +155,7 @@ class Inspector:
             f"the variable {name}"
             for name, value in sorted(os.environ.items())
             if any(each in name for each in searched) and named.search(value)
+            if not (self.whole and name in REPLACED)
         ]
         words = {word for call in trace.calls for word in call.words if named.search(word)}
         return [*places[:3], *variables, *(f"the argument {each}" for each in sorted(words)[:1])]

@@ -15,6 +15,8 @@ BUILD_VARIABLE = "CUDNN_MATRIX_BUILD"
 # The names under which builds look for the two.
 _CUDA_NAMES = ("CUDA_HOME", "CUDA_PATH", "CUDA_BIN_PATH", "CUDAToolkit_ROOT")
 _CUDNN_NAMES = ("CUDNN_ROOT", "CUDNN_ROOT_DIR", "CUDNN_HOME", "CUDNN_PATH")
+# A build never sees the user's values of these.
+REPLACED = (*_CUDA_NAMES, *_CUDNN_NAMES, "CUDNN_INCLUDE_DIR", "CUDNN_LIBRARY_DIR", "CUDACXX")
 
 
 def runtime_variables(runtime: Runtime) -> dict[str, str]:
