@@ -1,9 +1,11 @@
-"""What other people's code gains: RecurrentPPO with `resets`, and torch.nn under `enable`."""
+"""What other people's code gains: RecurrentPPO with `resets`, and cells under `enable`."""
 
 import functools
+import os
 import runpy
 import statistics
 from pathlib import Path
+from unittest import mock
 
 import torch
 from measure import check, sample, seconds_a_call, speedup
@@ -38,6 +40,12 @@ def ppo_suite(device, rounds, tasks=TASKS):
         row(task, str(count), *cells_of(*sample(sides, device, rounds)))
 
 
+def serving_cells():
+    """`enable` takes cells if an engine is named at that moment. The default then runs them."""
+    with mock.patch.dict(os.environ, UNSPOOL_ENGINE="cuda"):
+        return unspool.torch.enable()
+
+
 def cell_suite(device, dtype, rounds, steps=20):
     def loop(cell, inputs, training):
         with torch.set_grad_enabled(training):
@@ -59,7 +67,7 @@ def cell_suite(device, dtype, rounds, steps=20):
                 for _ in range(rounds):
                     expected = call()
                     peer.append(seconds_a_call(call, 3, device))
-                    with unspool.torch.enable():
+                    with serving_cells():
                         check(name, call(), expected)
                         ours.append(seconds_a_call(call, 3, device))
                 found += cells_of(ours, peer)

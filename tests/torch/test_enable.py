@@ -85,16 +85,17 @@ def test_outputs_and_gradients_stay_the_same(device, kind, options, form):
 
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("kind", [nn.LSTMCell, nn.GRUCell])
-def test_cells(device, kind, bias, monkeypatch):
+def test_cells_are_served_once_an_engine_is_named(device, kind, bias, monkeypatch):
     def run(x):
         return cell(x[1], cell(x[0]))
 
-    monkeypatch.setattr(unspool.torch._enable, "_CELL_DEVICES", ("CPU", "CUDA"))
     cell, x = kind(3, 5, bias).to(device).double(), [torch.randn(2, 4, 3).double()]
-    expected = trained(run, x, device, cell.parameters())
+    with enable(), served() as by_default:
+        expected = trained(run, x, device, cell.parameters())
+    monkeypatch.setenv("UNSPOOL_ENGINE", "cpu" if device == "cpu" else "cudnn")
     with enable(), served() as count:
         assert_same(trained(run, x, device, cell.parameters()), expected)
-    assert count() == 2
+    assert (by_default(), count()) == (0, 2)
 
 
 class Doubled(nn.LSTM):

@@ -99,4 +99,4 @@ def test_tacotron2_under_enable(device):
     expected = run()
     with unspool.torch.enable(), served() as count:
         assert_same(run(), expected)
-    assert count() >= 1
+    assert count() == 1

@@ -21,9 +21,7 @@ from unspool.torch._layers import Stack
 
 _MODES = {"lstm": "LSTM", "gru": "GRU", "rnn_tanh": "RNN_TANH", "rnn_relu": "RNN_RELU"}
 _CELLS = {"lstm_cell": "LSTM", "gru_cell": "GRU"}
-_DEVICES = ("CPU", "CUDA")
-# On the CPU, one step of PyTorch's is faster than ours.
-_CELL_DEVICES: tuple[str, ...] = ("CUDA",)
+_KEYS = ("CPU", "CUDA", "AutogradCPU", "AutogradCUDA")
 
 _library: torch.library.Library | None = None
 
@@ -43,10 +41,12 @@ def enable() -> contextlib.AbstractContextManager[Any]:
         _library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
         undo.callback(disable)
         for operator, serve, mode in _operators():
+            # A cell's one step has nothing to fuse, and PyTorch's kernel is spared Python.
+            if serve is _cell and not _fallback.names_an_engine():
+                continue
             kernel = functools.partial(_kernel, operator, serve, mode)
-            for device in _CELL_DEVICES if serve is _cell else _DEVICES:
-                for key in (device, f"Autograd{device}"):
-                    _library.impl(operator, kernel, key)  # type: ignore[no-untyped-call]
+            for key in _KEYS:
+                _library.impl(operator, kernel, key)  # type: ignore[no-untyped-call]
             operator._dispatch_cache.clear()
     return undo
 
