@@ -86,8 +86,8 @@ def allocator(like: Tensor) -> Allocator:
     """Makes an empty tensor on its device from a shape, strides and a dtype. Where it can, it goes
     round the dispatcher as compiled code does, in a third of the time."""
     if like.is_cuda and like.get_device() == torch._C._cuda_getDevice():
-        return torch._C._dynamo.guards._empty_strided_cuda
-    return torch._C._dynamo.guards._empty_strided_cpu if like.is_cpu else dispatching(like)
+        return torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined, no-any-return]
+    return torch._C._dynamo.guards._empty_strided_cpu if like.is_cpu else dispatching(like)  # type: ignore[attr-defined]
 
 
 def dispatching(like: Tensor) -> Allocator:
