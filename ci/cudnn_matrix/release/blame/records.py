@@ -127,9 +127,8 @@ def _gaps(records: Sequence[_Record], calls: Sequence[Call], has_gpu: bool) -> I
     """What the profile lacks, and why."""
     if not any(each.name != GRAPHS for each in calls):
         yield (
-            "no call of cuDNN was seen. The program makes none, or links cuDNN statically, "
-            "or was built with -fno-plt, or clears the environment of its children, "
-            "or glibc is older than 2.35"
+            "no call of cuDNN was seen. The program makes none, or was built with -fno-plt, "
+            "or clears the environment of its children, or glibc is older than 2.35"
         )
     elif has_gpu and not any(each.cupti or each.fault for each in records):
         yield "CUDA did not load the tracer, so no kernel was seen"

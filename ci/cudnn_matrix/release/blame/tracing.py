@@ -47,6 +47,8 @@ def profile(target: Target, command: Sequence[str], cwd: Path | None, seconds: f
 
     Whatever goes wrong is told in the profile, since it must not change the verdict.
     """
+    if not target.openings:
+        return Profile(gaps=["the command maps no cuDNN, and a static one cannot be traced"])
     target = replace(target, timeout=min(target.timeout, round(60 + 20 * seconds)))
     say(f"{target.record.name}: tracing cuDNN's calls")
     try:
