@@ -29,9 +29,10 @@ def views(comparison: Comparison) -> Iterator[View]:
 
 
 def _finding(account: Account) -> str:
+    if not account.loss and account.calls:
+        return "these calls took longer, though too little to show in the time of a whole run"
     if not account.loss:
-        calls = "these calls did" if account.calls else "no call of cuDNN did"
-        return f"the whole run did not take measurably longer, and {calls}"
+        return "no call slowed as the figure did, so the loss lies outside cuDNN"
     lost = f"the {duration(account.loss)} lost in each run"
     if account.scope == "repeated work":
         lost += "'s repeated work"
