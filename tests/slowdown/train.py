@@ -16,7 +16,7 @@ model = nn.Sequential(
     nn.ReLU(),
     nn.Conv2d(256, 10, 1),
 ).cuda()
-images = torch.randn(BATCH, 3, 64, 64, device="cuda")
+images = torch.randn(BATCH, 3, 128, 128, device="cuda")
 times = []
 for _ in range(STEPS):
     start = time.perf_counter()

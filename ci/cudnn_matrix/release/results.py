@@ -198,7 +198,7 @@ class Account(Struct):
     """Where the time of a slowdown went, in microseconds."""
 
     # What the loss was measured on. None if there was no trace to set against it.
-    scope: Literal["run", "repeated work", "unknown"] | None = None
+    scope: Literal["run", "repeated work", "GPU work", "unknown"] | None = None
     loss: float = 0
     gpu: float = 0
     host: float = 0
@@ -208,6 +208,11 @@ class Account(Struct):
     explained: float = 0
     calls: list[CallBlame] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
+
+    def within_loss(self, part: "Account | CallBlame") -> tuple[float, float, float]:
+        """Its GPU time, host time and one-time cost, or 0 for those that the loss leaves out."""
+        once = part.once if self.scope in ("run", "unknown") else 0
+        return part.gpu, 0 if self.scope == "GPU work" else part.host, once
 
 
 class Comparison(Struct):

@@ -34,8 +34,8 @@ def _finding(account: Account) -> str:
     if not account.loss:
         return "no call slowed as the figure did, so the loss lies outside cuDNN"
     lost = f"the {duration(account.loss)} lost in each run"
-    if account.scope == "repeated work":
-        lost += "'s repeated work"
+    if account.scope != "run":
+        lost += f"'s {account.scope}"
     if not account.explained:
         return f"{lost} lie outside cuDNN"
     subject = "cuDNN's calls"
@@ -45,19 +45,14 @@ def _finding(account: Account) -> str:
 
 
 def _parts(account: Account) -> list[list[str]]:
-    parts = {
-        "GPU time of cuDNN's calls": account.gpu,
-        "host time within cuDNN": account.host,
-        "one-time costs within cuDNN": account.once,
-        "GPU time outside cuDNN": account.other_gpu,
-    }
-    shares = dict(parts)
-    if account.scope == "repeated work":
-        shares["one-time costs within cuDNN"] = 0
+    names = "GPU time of cuDNN's calls", "host time within cuDNN", "one-time costs within cuDNN"
+    times, counted = (account.gpu, account.host, account.once), account.within_loss(account)
+    parts = [*zip(names, times, counted, strict=True)]
+    parts.append(("GPU time outside cuDNN", account.other_gpu, account.other_gpu))
     if account.loss:
-        rest = max(0, account.loss - sum(shares.values()))
-        parts["the rest, outside cuDNN"] = shares["the rest, outside cuDNN"] = rest
-    return [[name, _added(parts[name]), _share(shares[name], account)] for name in parts]
+        rest = max(0, account.loss - sum(counted) - account.other_gpu)
+        parts.append(("the rest, outside cuDNN", rest, rest))
+    return [[name, _added(time), _share(part, account)] for name, time, part in parts]
 
 
 def _call(blame: CallBlame, account: Account) -> list[str]:
@@ -65,9 +60,8 @@ def _call(blame: CallBlame, account: Account) -> list[str]:
     # This one function runs every operation graph.
     name = f"{call.name} ({call.work})" if "Backend" in call.name and call.shape else call.name
     calls = str(before) if before == call.calls else f"{before} -> {call.calls}"
-    added = blame.gpu + blame.host + blame.once * (account.scope != "repeated work")
     times = map(_added, (blame.gpu, blame.host, blame.once))
-    return [name, call.shape, calls, *times, _share(added, account)]
+    return [name, call.shape, calls, *times, _share(sum(account.within_loss(blame)), account)]
 
 
 def _kernels(comparison: Comparison, account: Account) -> Iterator[list[str]]:

@@ -12,7 +12,6 @@ extern "C" void launch(const char* function, const char* kernel, long microsecon
 namespace {
 
 struct Descriptor {
-  long kind;
   bool is_wide;
 };
 
@@ -61,8 +60,8 @@ int cudnnCheckArguments(long a, double x, long b, long c, long d, long e, long f
   return x == 0.5 && y == 0.25 ? 42 : 1;
 }
 
-int cudnnBackendCreateDescriptor(int kind, Descriptor** made) {
-  *made = new Descriptor{kind, false};
+int cudnnBackendCreateDescriptor(int, Descriptor** made) {
+  *made = new Descriptor{false};
   return 0;
 }
 int cudnnBackendSetAttribute(Descriptor* each, int name, int type, long count, long* values) {
@@ -71,13 +70,12 @@ int cudnnBackendSetAttribute(Descriptor* each, int name, int type, long count, l
   return 0;
 }
 int cudnnBackendGetAttribute(Descriptor* from, int, int, long, long* count, Descriptor** values) {
+  if (is_slow(from, "plan")) usleep(400'000);
+  if (is_slow(from, "plans")) usleep(8000);
   values[0]->is_wide = from->is_wide;
   *count = 1;
   return 0;
 }
-int cudnnBackendFinalize(Descriptor* each) {
-  if (each->kind == 5 && is_slow(each, "plan")) usleep(400'000);
-  return 0;
-}
+int cudnnBackendFinalize() { return 0; }
 int cudnnBackendExecute(void*, Descriptor* plan) { return convolve(plan); }
 }

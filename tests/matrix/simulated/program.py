@@ -41,8 +41,9 @@ def graph(size):
 
 def work():
     make = graph if os.environ.get("API") == "graph" else older
-    calls = make(3), make(5)
-    for _ in range(STEPS):
+    for step in range(STEPS):
+        if step == 0 or os.environ.get("SLOW") == "plans":
+            calls = make(3), make(5)
         for call in calls:
             call()
         gpu.launch(b"cuLaunchKernel", b"own", c_long(9000 if slow == "own kernel" else 100))

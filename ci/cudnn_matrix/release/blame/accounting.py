@@ -1,7 +1,7 @@
 """Sets two profiles against the time that was lost. docs/slowdown.md gives the method."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean, variance
 
 from cudnn_matrix.release.figures import WALL_TIME
@@ -27,26 +27,36 @@ def account(baseline: Timing, candidate: Timing, slower: Sequence[Ratio]) -> Acc
     scale = max(1, _work_done(old, new) / max(1, _work_done(new, old)))
     growth = min(each.ratio for each in slower) - 1
     is_wall_time = any(each.name == WALL_TIME for each in slower)
-    before, after = _repeated_time(old), _repeated_time(new) * scale
-    if not is_wall_time and after - before > before * growth / 2 > 0:
-        found.scope, found.loss = "repeated work", after - before
+
+    def grown(measure: Callable[[Profile], float]) -> float:
+        """The time that it added, if that is in step with the figure."""
+        before, after = measure(old), measure(new) * scale
+        return (
+            after - before if not is_wall_time and after - before > before * growth / 2 > 0 else 0
+        )
+
+    if loss := grown(_repeated_time):
+        found.scope = "repeated work"
     elif loss := _wall_loss(baseline.seconds, candidate.seconds, is_wall_time):
-        found.scope, found.loss = "run", loss
+        found.scope = "run"
+    # Tracing slows the host, which may then hide what the GPU lost.
+    elif loss := grown(_gpu_time):
+        found.scope = "GPU work"
     else:
         found.scope = "unknown"
+    found.loss = loss
 
     # With no loss to measure them by, calls must have slowed about as much as the figure did.
-    least = 0 if found.loss else growth / 2
+    least = 0 if loss else growth / 2
     changes = _changes(old, new, max(_GPU_NOISE, least), max(_HOST_NOISE, 2 * least))
     found.gpu = sum(each.gpu for each in changes)
     found.host = sum(each.host for each in changes)
     found.once = sum(each.once for each in changes)
     found.other_gpu = _change(old.other_gpu, new.other_gpu * scale, _GPU_NOISE)
 
-    on_gpu, on_host = found.gpu > _LEAST_GPU * found.loss, found.host > _LEAST_HOST * found.loss
-    at_first = found.scope != "repeated work" and found.once > _LEAST_HOST * found.loss
-    if not found.loss:
-        at_first = found.once > 10 * (found.gpu * on_gpu + found.host * on_host)
+    gpu, host, once = found.within_loss(found)
+    on_gpu, on_host = gpu > _LEAST_GPU * loss, host > _LEAST_HOST * loss
+    at_first = once > (_LEAST_HOST * loss or 10 * (gpu * on_gpu + host * on_host))
 
     def added(each: Account | CallBlame) -> float:
         return each.gpu * on_gpu + each.host * on_host + each.once * at_first
@@ -65,7 +75,11 @@ def _work_done(profile: Profile, other: Profile) -> int:
 
 def _repeated_time(profile: Profile) -> float:
     """The host may be done long before the GPU."""
-    return max(profile.repeating, profile.other_gpu + sum(each.gpu for each in profile.calls))
+    return max(profile.repeating, _gpu_time(profile))
+
+
+def _gpu_time(profile: Profile) -> float:
+    return profile.other_gpu + sum(each.gpu for each in profile.calls)
 
 
 def _wall_loss(old: Sequence[float], new: Sequence[float], is_proven: bool) -> float:

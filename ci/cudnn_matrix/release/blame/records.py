@@ -13,13 +13,13 @@ from cudnn_matrix.system.errors import CannotRunError
 
 MAX_BYTES = 256 * 2**20
 MAX_CALLS, MAX_KERNELS = 2000, 5
-GRAPHS = "cudaGraphLaunch"
+GRAPHS, _EXECUTE = "cudaGraphLaunch", "cudnnBackendExecute"
 # A plan that ran no more often than this before another took its place was being tried out.
 _MOST_TRIALS = 30
 
 
 class _Sums(msgspec.Struct):
-    """Of one function on one shape, in nanoseconds. `host` leaves out the `first` call."""
+    """Of one function on one shape, in nanoseconds. `host` leaves out what is done `first`."""
 
     name: str
     node: int
@@ -75,20 +75,17 @@ def _calls(record: _Record) -> Iterator[Call]:
     used = [each for each in record.calls if each.calls or each.gpu]
     works = [(each, descriptors.work(each.name, each.node)) for each in used]
     works.sort(key=lambda each: each[0].latest)
-    chosen = {work.graph: sums for sums, work in works if sums.name == "cudnnBackendExecute"}
+    chosen = {work.graph: sums for sums, work in works if sums.name == _EXECUTE}
     for sums, work in works:
-        is_trial = work.graph is not None and chosen.get(work.graph) is not sums
-        sets_up = sums.name.startswith("cudnnFind") or (
-            is_trial and (sums.calls <= _MOST_TRIALS or sums.name == "cudnnBackendFinalize")
-        )
-        yield _set_up(sums, work) if sets_up else _repeated(sums, work)
-
-
-def _set_up(sums: _Sums, work: Work) -> Call:
-    """A program that plans the same work at every step pays for it at every step."""
-    host = sums.host if sums.calls > _MOST_TRIALS else 0
-    once = sums.first + sums.host + sums.gpu - host
-    return Call(sums.name, work.name, work.shape, host=host / 1e3, once=once / 1e3)
+        call = Call(sums.name, work.name, work.shape)
+        is_other = work.graph is not None and chosen.get(work.graph) is not sums
+        if is_other and sums.name != _EXECUTE:
+            call.host, call.once = sums.host / 1e3, (sums.first + sums.gpu) / 1e3
+        elif sums.name.startswith("cudnnFind") or (is_other and sums.calls <= _MOST_TRIALS):
+            call.once = (sums.first + sums.host + sums.gpu) / 1e3
+        else:
+            call = _repeated(sums, work)
+        yield call
 
 
 def _repeated(sums: _Sums, work: Work) -> Call:
@@ -118,6 +115,8 @@ def _add(total: Call, part: Call) -> None:
 
 def _short(kernel: str) -> str:
     """Without its result, its arguments, and those of its template. CUTLASS's name is in those."""
+    if kernel.startswith("_Z"):  # too long to be demangled
+        return kernel[:80]
     name = kernel.removeprefix("void ").replace("(anonymous namespace)::", "")
     inner = re.match(r"cutlass\w*::Kernel\d*<(\w+)", name)
     return (inner[1] if inner else re.split(r"[<(]", name)[0])[:200]

@@ -76,4 +76,5 @@ cudnnTransformTensor - - x@
 
 cudnnBackendExecute - plan@
 cudnnBackendFinalize plan@
+cudnnBackendGetAttribute plan@
 )";

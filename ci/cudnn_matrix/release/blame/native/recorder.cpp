@@ -18,6 +18,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <utility>
 
 #include "cupti.h"
 #include "descriptors.h"
@@ -37,6 +38,8 @@ struct Kernel {
 
 struct Sums {
   long calls = 0, first = 0, host = 0, gpu = 0, latest = 0;
+  // A call that only prepares work is a one-time cost if the next work is new.
+  long undecided = 0;
   std::map<std::string, Kernel, std::less<>> kernels;
 };
 
@@ -49,6 +52,7 @@ struct Recorder {
   Sums *outside = &sums[{"", -1}], *graphs = &sums[{"cudaGraphLaunch", -1}];
   // The wall time that leads up to and includes each repeated call that does work.
   long repeating = 0, last_work = 0;
+  std::vector<Sums*> undecided;
   std::atomic<long> launches{0};
   std::string fault;
   bool changed = false, has_writer = false;
@@ -114,8 +118,11 @@ void print(FILE* file, const Recorder& r) {
   for (const auto& [key, sums] : r.sums) {
     fprintf(file, "%s\n{\"name\":%s,\"node\":%ld,", count++ ? "," : "", quoted(key.first).c_str(),
             key.second);
+    // What follows the last work is done once. Where there is no work, nothing tells.
+    const long last = r.last_work ? sums.undecided : 0;
     fprintf(file, R"("calls":%ld,"first":%ld,"host":%ld,"gpu":%ld,"latest":%ld,"kernels":[)",
-            sums.calls, sums.first, sums.host, sums.gpu, sums.latest);
+            sums.calls, sums.first + last, sums.host + sums.undecided - last, sums.gpu,
+            sums.latest);
     int kernels = 0;
     for (const auto& [name, kernel] : sums.kernels) {
       fprintf(file, "%s[%s,%ld,%ld]", kernels++ ? "," : "", quoted(demangled(name)).c_str(),
@@ -186,6 +193,7 @@ void start_over() {
   Recorder& r = recorder();
   for (auto& each : r.sums) each.second = {};
   r.launches = r.repeating = r.last_work = 0;
+  r.undecided.clear();
   r.writing = r.has_cupti = r.has_writer = r.changed = false;
   r.process = getpid();
   r.lock.unlock();
@@ -337,7 +345,8 @@ EXPORT void recorder_enter(const char* name, const long* arguments) {
   {
     const std::lock_guard<std::mutex> guard(r.lock);
     long node = r.descriptors.before(name, arguments);
-    t.is_work = node != Descriptors::kNone && strcmp(name, "cudnnBackendFinalize");
+    t.is_work = node != Descriptors::kNone && strcmp(name, "cudnnBackendFinalize") &&
+                strcmp(name, "cudnnBackendGetAttribute");
     if (!r.sums.count({name, node}) && !r.allowance.take(200)) node = Descriptors::kNone;
     t.call = &r.sums[{name, node}];
     t.is_first = !t.call->calls++;
@@ -352,11 +361,21 @@ EXPORT void recorder_leave(const char* name, const long* arguments, int status) 
   if (--t.depth) return;
   Recorder& r = recorder();
   const std::lock_guard<std::mutex> guard(r.lock);
-  (t.is_first ? t.call->first : t.call->host) += end - t.start - t.waited;
+  const long time = std::max(1L, end - t.start - t.waited);
+  if (t.is_first || t.is_work) {
+    (t.is_first ? t.call->first : t.call->host) += time;
+  } else {
+    if (!t.call->undecided) r.undecided.push_back(t.call);
+    t.call->undecided += time;
+  }
   t.call->latest = end;
   if (t.is_work && end > r.last_work) {
     if (!t.is_first && r.last_work) r.repeating += end - r.last_work;
     r.last_work = end;
+    for (Sums* each : r.undecided) {
+      (t.is_first ? each->first : each->host) += std::exchange(each->undecided, 0);
+    }
+    r.undecided.clear();
   }
   if (!status) r.descriptors.after(name, arguments);
   note_change(r);
