@@ -23,6 +23,7 @@ from cudnn_matrix.system.files import source_files  # noqa: E402
 
 JAX, SB3 = "jax==0.10.2", "sb3-contrib==2.9.2"
 TORCH, TRANSFORMERS = "torch==2.13.0", "transformers==5.27.1"
+ONNX = "onnx==1.24.0", "onnxruntime==1.32.0"
 
 # A developer image has a build folder of its own, and may not write elsewhere in the checkout.
 nox.options.envdir = "build/nox"
@@ -77,8 +78,8 @@ def docs(session: nox.Session) -> None:
 @nox.session(default=False)
 def torch(session: nox.Session) -> None:
     """Test unspool.torch: nox -s torch -- [--cudnn SPEC] [PYTEST ARGUMENT...]"""
-    models = "onnx==1.24.0", "silero-vad==6.3", TRANSFORMERS
-    clients = "onnxruntime==1.32.0", "onnxscript==0.7.2", "opacus==1.6.0", "thop", SB3
+    models = *ONNX, "silero-vad==6.3", TRANSFORMERS
+    clients = "onnxscript==0.7.2", "opacus==1.6.0", "thop", SB3
     tools = "markdown-it-py", "mypy", "pytest", "pytest-xdist"
     install(session, *requirements("."), TORCH, *models, *clients, *tools)
     with sessions.build(session, "cpu", on_gpu="pip") as build:
@@ -119,7 +120,7 @@ def projects(session: nox.Session) -> None:
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Time the operators beside PyTorch's: nox -s bench -- [--cudnn SPEC] [ARGUMENT...]"""
-    install(session, *requirements("."), TORCH, TRANSFORMERS, SB3)
+    install(session, *requirements("."), TORCH, TRANSFORMERS, SB3, *ONNX)
     with sessions.build(session, "cpu", on_gpu="pip") as build:
         build.run("python", "tests/benchmarks/run.py", *build.arguments)
 

@@ -1,5 +1,4 @@
-# Finds BLAS, OpenMP, CUDA, cuDNN and cudnn-frontend. Sets UNSPOOL_WITH_CUDA and UNSPOOL_WITH_SDPA,
-# and UNSPOOL_WHEEL_BLAS if the BLAS is a Python wheel's.
+# Finds OpenMP, CUDA, cuDNN and cudnn-frontend. Sets UNSPOOL_WITH_CUDA and UNSPOOL_WITH_SDPA.
 
 if(UNSPOOL_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -21,29 +20,6 @@ endfunction()
 
 find_package(Threads REQUIRED)
 find_package(OpenMP COMPONENTS CXX)
-
-# The Python module uses the OpenBLAS wheel that it depends on. The C++ library prefers the system's.
-add_library(unspool_blas INTERFACE)
-if(NOT UNSPOOL_PYTHON)
-  find_package(BLAS QUIET)
-  find_path(UNSPOOL_CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas)
-endif()
-unspool_find_python_package(openblas_wheel scipy_openblas32)
-if(BLAS_FOUND AND UNSPOOL_CBLAS_INCLUDE_DIR AND NOT UNSPOOL_PYTHON)
-  target_include_directories(unspool_blas SYSTEM INTERFACE "${UNSPOOL_CBLAS_INCLUDE_DIR}")
-  target_link_libraries(unspool_blas INTERFACE BLAS::BLAS)
-elseif(openblas_wheel)
-  target_include_directories(unspool_blas SYSTEM INTERFACE "${openblas_wheel}/include")
-  set(UNSPOOL_WHEEL_BLAS "${openblas_wheel}/lib")
-  # Importing that wheel makes its symbols global, so the Python module names no file outside its own.
-  set(is_module "$<STREQUAL:$<TARGET_PROPERTY:TYPE>,MODULE_LIBRARY>")
-  target_link_libraries(unspool_blas INTERFACE
-    "$<$<NOT:${is_module}>:${UNSPOOL_WHEEL_BLAS}/libscipy_openblas.so>")
-  target_compile_definitions(unspool_blas INTERFACE UNSPOOL_SCIPY_OPENBLAS)
-else()
-  message(FATAL_ERROR "unspool needs BLAS: run `pip install scipy-openblas32`, or for the C++ "
-                      "library alone install one that has cblas.h, such as libopenblas-dev.")
-endif()
 
 set(UNSPOOL_WITH_CUDA OFF)
 set(UNSPOOL_WITH_SDPA OFF)

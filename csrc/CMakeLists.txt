@@ -38,14 +38,15 @@ unspool_part(core SOURCES
   core/pack.cpp core/recurrent.cpp core/recurrent_check.cpp core/tuner.cpp engine/packing.cpp
   engine/trace.cpp engine/workspace.cpp)
 
-unspool_part(cpu USES unspool_blas $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX> SOURCES
-  cpu/attention_engine.cpp cpu/blas.cpp cpu/isa.cpp cpu/rnn_engine.cpp cpu/sweep_backward.cpp
+unspool_part(cpu USES $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX> SOURCES
+  cpu/attention_engine.cpp cpu/isa.cpp cpu/plan.cpp cpu/rnn_engine.cpp cpu/sweep_backward.cpp
   cpu/sweep_forward.cpp cpu/team.cpp)
 
 function(unspool_cpu_kernels isa)
   unspool_part(${isa} SOURCES cpu/kernels.cpp)
   target_compile_definitions(unspool_${isa} PRIVATE UNSPOOL_KERNELS=${isa}_kernels)
-  target_compile_options(unspool_${isa} PRIVATE -ffp-contract=fast ${ARGN})
+  # The loops are vectorised and unrolled by hand, so -O3 would only take longer.
+  target_compile_options(unspool_${isa} PRIVATE -O2 -ffp-contract=fast ${ARGN})
 endfunction()
 unspool_cpu_kernels(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -106,8 +107,7 @@ target_include_directories(unspool PUBLIC
 target_compile_features(unspool PUBLIC cxx_std_17)
 target_link_options(unspool PRIVATE
   LINKER:--no-undefined "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
-# The installed library must still find a BLAS that lies outside the loader's reach.
-set_target_properties(unspool PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+set_target_properties(unspool PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 if(UNSPOOL_PYTHON)

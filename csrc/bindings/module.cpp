@@ -29,10 +29,10 @@ void bind_errors(nb::module_& module) {
 }
 
 /// `tune` is None to time a problem once it has come back often enough, and True to do so at once.
-void make_context(Context* context, std::uintptr_t stream, nb::handle lender, std::string engine,
-                  bool tf32, bool deterministic, std::optional<bool> tune) {
-  new (context) Context{to_stream(stream), allocator_of(lender), std::move(engine),   tf32,
-                        deterministic,     tune.value_or(true),  tune.value_or(false)};
+void make_context(Context* context, std::uintptr_t stream, nb::handle lender, int threads,
+                  std::string engine, bool tf32, bool deterministic, std::optional<bool> tune) {
+  new (context) Context{to_stream(stream), allocator_of(lender), std::move(engine),    tf32,
+                        deterministic,     tune.value_or(true),  tune.value_or(false), threads};
 }
 
 void wait_for_default_stream(int index) {
@@ -68,7 +68,7 @@ NB_MODULE(_core, module) {
   bind_errors(module);
   nb::class_<SharedTape>(module, "Tape").def(nb::init<nb::handle>(), optional("bytes"));
   nb::class_<Context>(module, "Context")
-      .def("__init__", make_context, "stream"_a, nullable("lender"), "engine"_a = "",
+      .def("__init__", make_context, "stream"_a, nullable("lender"), "threads"_a, "engine"_a = "",
            "tf32"_a = false, "deterministic"_a = false, optional("tune"), nb::keep_alive<1, 3>());
   bind_recurrent(module);
   bind_attention(module);

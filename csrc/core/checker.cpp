@@ -9,7 +9,7 @@
 namespace unspool {
 namespace {
 
-// BLAS and cuDNN take sizes as int, and kernels add two of them.
+// cuBLAS and cuDNN take sizes as int, and kernels add two of them.
 constexpr Index max_dimension = Index{1} << 29;
 // Leaves room to multiply by an element's width and by small constants.
 constexpr Index max_elements = Index{1} << 48;

@@ -1,97 +1,110 @@
-// Attention on the CPU. A thread takes a strip of queries with all the keys that they can see, so
-// its scratch memory is linear in the length. The tape holds each query's softmax.
+// Attention on the CPU. A thread packs a block of keys, and takes tiles of queries past it while
+// it is in the cache, so scratch memory does not grow with the length. The tape holds each query's
+// softmax.
 #include <limits>
 
 #include "base/dropout.h"
-#include "cpu/blas.h"
 #include "cpu/engine.h"
-#include "cpu/kernels.h"
-#include "cpu/team.h"
+#include "cpu/product.h"
 #include "engine/trace.h"
 
 namespace unspool::cpu {
 namespace {
 
-constexpr Index strip_rows = 64;
+// A tile's queries are the depth of two backward products, so there it has more of them.
+constexpr Index most_keys = block_size, most_queries = 512, forward_rows = 32, backward_rows = 96;
 
-/// A pair rather than one logarithm, which would round the sum away where a mask adds a huge
-/// constant to the whole row.
-template <class T>
-struct Softmax {
-  T max, inverse_sum;
-};
-
-/// Some queries of one head, and the keys that any of them sees.
-struct Strip {
+/// Some queries of one head, and some keys.
+struct Tile {
   Index b, head;
   Range queries, keys;
 };
 
 template <class T>
 class Pass {
-  using Mode = typename Product<T>::Mode;
   static constexpr T hidden = -std::numeric_limits<T>::infinity();
 
  public:
   Pass(const AttentionProblem& p, const AttentionOperands& data, void* tape, Workspace& workspace)
-      : p_(p),
-        data_(data),
-        workspace_(workspace),
-        softmax_(static_cast<Softmax<T>*>(tape)),
-        dropout_(p.dropout),
-        strip_size_(std::min(strip_rows, p.queries) *
-                    std::min(p.keys, strip_rows + p.left + p.right)) {}
+      : p_(p), data_(data), workspace_(workspace), softmax_(static_cast<Softmax<T>*>(tape)) {}
 
+  /// A task is a strip of queries. The last ones go first, since they see most under a causal mask.
   void forward(const Tensor& out) const {
-    if (p_.ragged() || p_.bounded_left()) assign(out, {}, {});
-    const Index strips = ceil_div(p_.queries, strip_rows), tasks = p_.batch * p_.heads * strips;
-    const int threads = threads_for_tasks(tasks);
-    T* scratch = workspace_.take<T>(threads * strip_size_);
-    share_tasks(tasks, threads, [&](Index task, int thread) {
+    const Index heads = p_.batch * p_.heads;
+    const Index strips = std::clamp(ceil_div(team_.size() > 1 ? 3 * team_.size() : 1, heads),
+                                    ceil_div(p_.queries, most_queries), ceil_div(p_.queries, 64));
+    share(heads * strips, 2 * panels_size_ + forward_rows * stride_, [&](Index task, T* scratch) {
       const Index head = task / strips;
-      const Strip s = strip(head / p_.heads, head % p_.heads, task % strips * strip_rows);
-      if (s.queries.size() <= 0 || s.keys.size() <= 0) return;
-      const Matrix<T> weights = scores(s, scratch + thread * strip_size_);
-      for (Index r = 0; r < s.queries.size(); ++r) {
-        normalise(s, r, weights.row(r));
-        drop(s, r, weights.row(r));
-      }
-      Product<T>{s.queries.size(), p_.value_size, s.keys.size(), weights, by_keys(data_.v, s)}.into(
-          by_queries(out, s), Mode::overwrite);
+      const Range queries = part_of(p_.queries, strips, strips - 1 - task % strips, 8);
+      attend({head / p_.heads, head % p_.heads, queries, {}}, out, scratch);
     });
   }
 
   /// A task is a head of keys with its whole group of queries, so no two add to the same gradient.
   void backward(const Attention::Backward& data) const {
-    const AttentionGradients& g = data.gradients;
-    for (const Tensor& t : {g.q, g.k, g.v}) assign(t, {}, {});
-    const Index tasks = p_.batch * p_.kv_heads;
-    const int threads = threads_for_tasks(tasks);
-    T* scratch = workspace_.take<T>(2 * threads * strip_size_);
-    share_tasks(tasks, threads, [&](Index task, int thread) {
+    const Index scratch_size = 3 * panels_size_ + 2 * backward_rows * stride_;
+    share(p_.batch * p_.kv_heads, scratch_size, [&](Index task, T* scratch) {
       const Index b = task / p_.kv_heads, first_head = task % p_.kv_heads * p_.group();
+      const AttentionGradients& g = data.gradients;
+      clear(rows(g.k, b, task % p_.kv_heads, 0), p_.keys, p_.size);
+      clear(rows(g.v, b, task % p_.kv_heads, 0), p_.keys, p_.value_size);
       for (Index head = first_head; head < first_head + p_.group(); ++head) {
-        for (Index query = 0; query < p_.queries_of(b); query += strip_rows) {
-          const Strip s = strip(b, head, query);
-          if (s.keys.size() > 0) differentiate(s, data, scratch + 2 * thread * strip_size_);
-        }
+        clear(rows(g.q, b, head, 0), p_.queries, p_.size);
+        each_block({b, head, {0, p_.queries}, {}},
+                   [&](const Tile& block) { differentiate(block, data, scratch); });
       }
     });
   }
 
  private:
-  int threads_for_tasks(Index tasks) const {
-    const double work = static_cast<double>(p_.batch * p_.heads * p_.queries * p_.keys) *
-                        static_cast<double>(p_.size);
-    return static_cast<int>(std::min<Index>(tasks, threads_for(work)));
+  /// Calls `run(task, scratch)` for each task. Tasks may differ in cost.
+  template <class Run>
+  void share(Index tasks, Index scratch_size, Run run) const {
+    const double work = static_cast<double>(p_.batch * p_.heads * (p_.queries + few_rows)) *
+                        static_cast<double>(p_.keys * (p_.size + p_.value_size));
+    const Index workers = std::min(tasks, team_.worth(work));
+    const Matrix<T> scratch{take_aligned<T>(workspace_, workers * scratch_size), scratch_size};
+    std::atomic<Index> next{0};
+    team_.run(workers, [&](Thread thread) {
+      for (Index task = next++; task < tasks; task = next++) run(task, scratch(thread.index));
+    });
   }
 
-  Strip strip(Index b, Index head, Index query) const {
-    const Index end = std::min(query + strip_rows, p_.queries_of(b));
-    return {b,
-            head,
-            {query, end},
-            {std::max<Index>(0, query - p_.left), std::min(p_.keys_of(b), end + p_.right)}};
+  /// Calls `visit(block)` for each block of the keys that a strip sees, with the queries that see
+  /// it.
+  template <class Visit>
+  void each_block(const Tile& strip, Visit visit) const {
+    const Index end = std::min(strip.queries.end, p_.queries_of(strip.b));
+    const Index first = std::max<Index>(0, strip.queries.begin - p_.left);
+    const Index keys = std::min(p_.keys_of(strip.b), end + p_.right) - first;
+    for (Index i = 0, blocks = ceil_div(keys, most_keys); i < blocks && strip.queries.begin < end;
+         ++i) {
+      const Range part = part_of(keys, blocks, i, 16), own{first + part.begin, first + part.end};
+      const Range queries{std::max(strip.queries.begin, own.begin - p_.right),
+                          std::min(end, own.end + p_.left)};
+      visit(Tile{strip.b, strip.head, queries, own});
+    }
+  }
+
+  /// Calls `visit(tile)` for up to `most` queries at a time, without the keys to their right.
+  template <class Visit>
+  void each_tile(const Tile& block, Index most, Visit visit) const {
+    const Index count = block.queries.size(), first = block.queries.begin;
+    for (Index i = 0, tiles = ceil_div(count, most); i < tiles; ++i) {
+      const Range part = part_of(count, tiles, i, 8), own{first + part.begin, first + part.end};
+      visit(Tile{block.b,
+                 block.head,
+                 own,
+                 {block.keys.begin, std::min(block.keys.end, own.end + p_.right)}});
+    }
+  }
+
+  static void clear(Matrix<T> m, Index count, Index width) {
+    for (Index r = 0; r < count; ++r) std::fill_n(m(r), width, T{0});
+  }
+
+  static Target<T> target(Matrix<T> m, bool add = false, double factor = 1) {
+    return {m.data, m.stride, add, static_cast<T>(factor)};
   }
 
   template <class Void>
@@ -101,37 +114,44 @@ class Pass {
     return Matrix<Element>{data, t.strides[2]}.from(first, 0);
   }
   template <class Void>
-  auto by_queries(const View<Void>& t, const Strip& s) const {
+  auto by_queries(const View<Void>& t, const Tile& s) const {
     return rows(t, s.b, s.head, s.queries.begin);
   }
   template <class Void>
-  auto by_keys(const View<Void>& t, const Strip& s) const {
+  auto by_keys(const View<Void>& t, const Tile& s) const {
     return rows(t, s.b, s.head / p_.group(), s.keys.begin);
   }
 
-  Index row_number(const Strip& s, Index r) const {
+  Index row_number(const Tile& s, Index r) const {
     return (s.b * p_.heads + s.head) * p_.queries + s.queries.begin + r;
   }
 
-  /// Scaled and masked.
-  Matrix<T> scores(const Strip& s, T* memory) const {
-    const Matrix<T> result{memory, s.keys.size()};
-    Product<T>{s.queries.size(),       s.keys.size(),           p_.size,
-               by_queries(data_.q, s), by_keys(data_.k, s).t(), static_cast<T>(p_.scale)}
-        .into(result, Mode::overwrite);
-    for (Index r = 0; r < s.queries.size(); ++r) {
-      const Index query = s.queries.begin + r;
-      const auto column = [&](Index key) {
-        return result.row(r) + std::clamp(key, s.keys.begin, s.keys.end) - s.keys.begin;
-      };
-      if (data_.mask) add_mask(s, query, result.row(r));
-      std::fill(column(s.keys.begin), column(query - p_.left), hidden);
-      std::fill(column(query + p_.right + 1), column(s.keys.end), hidden);
-    }
+  /// A block's keys or values as a factor, packed into `memory` if enough queries will meet it.
+  template <bool transposed>
+  Factor<T, transposed> factor(const ConstTensor& t, const Tile& block, T* memory) const {
+    const Index keys = block.keys.size(), size = t.shape[3];
+    Factor<T, transposed> result(by_keys(t, block), transposed ? size : keys,
+                                 transposed ? keys : size);
+    if (block.queries.size() > (transposed ? few_rows : forward_rows)) result.pack(memory);
     return result;
   }
 
-  void add_mask(const Strip& s, Index query, T* row) const {
+  /// Scaled and masked.
+  void score(const Tile& s, Factor<T, true>& k, Matrix<T> result) const {
+    const RowTable<T> q(by_queries(data_.q, s), 0, s.queries.size());
+    k.multiply(target(result, false, p_.scale), q.columns(0, p_.size), s.keys.size());
+    for (Index r = 0; r < s.queries.size(); ++r) {
+      const Index query = s.queries.begin + r;
+      const auto column = [&](Index key) {
+        return result(r) + std::clamp(key, s.keys.begin, s.keys.end) - s.keys.begin;
+      };
+      if (data_.mask) add_mask(s, query, result(r));
+      std::fill(column(s.keys.begin), column(query - p_.left), hidden);
+      std::fill(column(query + p_.right + 1), column(s.keys.end), hidden);
+    }
+  }
+
+  void add_mask(const Tile& s, Index query, T* row) const {
     const Dims& strides = data_.mask.strides;
     const Index first = s.b * strides[0] + s.head * strides[1] + query * strides[2];
     for (Index c = 0; c < s.keys.size(); ++c) {
@@ -143,15 +163,7 @@ class Pass {
     }
   }
 
-  void normalise(const Strip& s, Index r, T* row) const {
-    const T most = kernels_.maximum(row, s.keys.size()), shift = most == hidden ? 0 : most;
-    const T sum = kernels_.exponentiate(row, s.keys.size(), shift, 1);
-    const T inverse = sum == 0 ? 0 : 1 / sum;
-    for (Index c = 0; c < s.keys.size(); ++c) row[c] *= inverse;
-    if (softmax_) softmax_[row_number(s, r)] = {shift, inverse};
-  }
-
-  void drop(const Strip& s, Index r, T* row) const {
+  void drop(const Tile& s, Index r, T* row) const {
     if (!dropout_.active()) return;
     const Index first = row_number(s, r) * p_.keys + s.keys.begin;
     for (Index c = 0; c < s.keys.size(); ++c) {
@@ -159,28 +171,67 @@ class Pass {
     }
   }
 
-  void differentiate(const Strip& s, const Attention::Backward& data, T* memory) const {
-    const Index queries = s.queries.size(), keys = s.keys.size();
-    const auto out = by_queries(data.out, s), dout = by_queries(data.incoming, s);
-    const Matrix<T> weights = scores(s, memory), ds{memory + strip_size_, keys};
-    Product<T>{queries, keys, p_.value_size, dout, by_keys(data_.v, s).t()}.into(ds,
-                                                                                 Mode::overwrite);
-    for (Index r = 0; r < queries; ++r) {
-      const Softmax<T> softmax = softmax_[row_number(s, r)];
-      kernels_.exponentiate(weights.row(r), keys, softmax.max, softmax.inverse_sum);
-      T delta = 0;
-      for (Index i = 0; i < p_.value_size; ++i) delta += out.row(r)[i] * dout.row(r)[i];
-      drop(s, r, ds.row(r));
-      for (Index c = 0; c < keys; ++c) ds.row(r)[c] = weights.row(r)[c] * (ds.row(r)[c] - delta);
-      drop(s, r, weights.row(r));
+  void attend(const Tile& strip, const Tensor& out, T* scratch) const {
+    const Matrix<T> weights{scratch + 2 * panels_size_, stride_}, sums = by_queries(out, strip);
+    const auto rescale = [&](Index r, T by) {
+      for (Index i = 0, size = p_.value_size; i < size; ++i) sums(r)[i] *= by;
+    };
+    Softmax<T> softmax[most_queries];
+    std::fill_n(softmax, strip.queries.size(), Softmax<T>{hidden, 0});
+    clear(sums, strip.queries.size(), p_.value_size);
+    each_block(strip, [&](const Tile& block) {
+      auto k = factor<true>(data_.k, block, scratch);
+      auto v = factor<false>(data_.v, block, scratch + panels_size_);
+      each_tile(block, forward_rows, [&](const Tile& s) {
+        score(s, k, weights);
+        const Index first = s.queries.begin - strip.queries.begin;
+        for (Index r = 0; r < s.queries.size(); ++r) {
+          const bool begun = softmax[first + r].sum != 0;
+          const T shrink = kernels_.soften(weights(r), s.keys.size(), softmax[first + r]);
+          if (begun && shrink != 1) rescale(first + r, shrink);
+          drop(s, r, weights(r));
+        }
+        v.multiply(target(sums.from(first, 0), true),
+                   RowTable<T>(weights, 0, s.queries.size()).columns(0, s.keys.size()));
+      });
+    });
+    for (Index r = 0; r < strip.queries.size(); ++r) {
+      const Softmax<T> own =
+          softmax[r].sum == 0 ? Softmax<T>{} : Softmax<T>{softmax[r].max, 1 / softmax[r].sum};
+      rescale(r, own.sum);
+      if (softmax_) softmax_[row_number(strip, r)] = own;
     }
+  }
+
+  void differentiate(const Tile& block, const Attention::Backward& data, T* scratch) const {
     const AttentionGradients& g = data.gradients;
-    const auto scale = static_cast<T>(p_.scale);
-    Product<T>{keys, p_.value_size, queries, weights.t(), dout}.into(by_keys(g.v, s), Mode::add);
-    Product<T>{keys, p_.size, queries, ds.t(), by_queries(data_.q, s), scale}.into(by_keys(g.k, s),
-                                                                                   Mode::add);
-    Product<T>{queries, p_.size, keys, ds, by_keys(data_.k, s), scale}.into(by_queries(g.q, s),
-                                                                            Mode::overwrite);
+    auto k = factor<true>(data_.k, block, scratch);
+    auto v = factor<true>(data_.v, block, scratch + panels_size_);
+    auto upright_k = factor<false>(data_.k, block, scratch + 2 * panels_size_);
+    const Matrix<T> weights{scratch + 3 * panels_size_, stride_},
+        ds = weights.from(backward_rows, 0);
+    each_tile(block, backward_rows, [&](const Tile& s) {
+      const Index queries = s.queries.size(), keys = s.keys.size();
+      const auto out = by_queries(data.out, s), dout = by_queries(data.incoming, s);
+      score(s, k, weights);
+      v.multiply(target(ds), RowTable<T>(dout, 0, queries).columns(0, p_.value_size), keys);
+      for (Index r = 0; r < queries; ++r) {
+        drop(s, r, ds(r));
+        kernels_.unsoften(weights(r), ds(r), keys, softmax_[row_number(s, r)], out(r), dout(r),
+                          p_.value_size);
+        drop(s, r, weights(r));
+      }
+      const auto add_by_keys = [&](Target<T> to, Matrix<T> left, Matrix<const T> right,
+                                   Index width) {
+        const RowTable<T> columns(Matrix<T>{left.data, 1}, 0, keys);
+        Factor<T, false>(right, queries, width)
+            .multiply(to, {columns.rows, keys, 0, queries, left.stride});
+      };
+      add_by_keys(target(by_keys(g.v, s), true), weights, dout, p_.value_size);
+      add_by_keys(target(by_keys(g.k, s), true, p_.scale), ds, by_queries(data_.q, s), p_.size);
+      upright_k.multiply(target(by_queries(g.q, s), true, p_.scale),
+                         RowTable<T>(ds, 0, queries).columns(0, keys));
+    });
   }
 
   const Kernels<T>& kernels_ = kernels<T>();
@@ -188,16 +239,12 @@ class Pass {
   const AttentionOperands& data_;
   Workspace& workspace_;
   Softmax<T>* softmax_;
-  DropoutMask dropout_;
-  Index strip_size_;
+  const DropoutMask dropout_{p_.dropout};
+  const Team team_{workspace_.threads()};
+  /// Of a tile's scores, and the room for a block's panels.
+  const Index stride_ = padded<T>(std::min(p_.keys, most_keys));
+  const Index panels_size_ = stride_ * padded<T>(std::max(p_.size, p_.value_size));
 };
-
-Refusal refuse_strides(std::initializer_list<ConstTensor> tensors) {
-  for (const ConstTensor& t : tensors) {
-    if (t.strides[2] > std::numeric_limits<int>::max()) return "BLAS takes row strides below 2^31";
-  }
-  return {};
-}
 
 class CpuAttention final : public AttentionEngine {
  public:
@@ -207,9 +254,6 @@ class CpuAttention final : public AttentionEngine {
 
   std::shared_ptr<void> forward(const AttentionProblem& p, int, const Attention::Forward& data,
                                 Workspace& workspace) const override {
-    if (const Refusal refusal = refuse_strides({data.q, data.k, data.v, data.out})) {
-      throw Unsupported(*refusal);
-    }
     const Span span("attention_forward", name(), "", p, {});
     const Index rows = p.training ? p.batch * p.heads * p.queries : 0;
     const auto tape = workspace.tape(softmax_tape(p.dtype).of(rows));
@@ -221,10 +265,6 @@ class CpuAttention final : public AttentionEngine {
 
   void backward(const AttentionProblem& p, int, const Attention::Backward& data, void* tape,
                 Workspace& workspace) const override {
-    const AttentionGradients& g = data.gradients;
-    if (const Refusal refusal = refuse_strides({data.incoming, g.q, g.k, g.v})) {
-      throw Unsupported(*refusal);
-    }
     const Span span("attention_backward", name(), "", p, {});
     with_real(p.dtype,
               [&](auto real) { Pass<decltype(real)>(p, data, tape, workspace).backward(data); });

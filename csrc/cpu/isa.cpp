@@ -23,21 +23,11 @@ const KernelSet& choose() {
   return baseline_kernels;
 }
 
-const KernelSet& chosen() {
-  static const KernelSet& set = choose();
-  return set;
-}
-
 }  // namespace
 
-template <>
-const Kernels<float>& kernels() {
-  return chosen().single;
-}
-
-template <>
-const Kernels<double>& kernels() {
-  return chosen().twice;
+const KernelSet& kernel_set() {
+  static const KernelSet& set = choose();
+  return set;
 }
 
 }  // namespace unspool::cpu

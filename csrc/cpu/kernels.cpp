@@ -2,13 +2,15 @@
 // inline function of external linkage, of which the linker might keep this copy for all callers.
 #include "cpu/kernels.h"
 
+#include "cells/cells.h"
 #include "cpu/simd.h"
-#include "unspool/recurrent.h"
+
+#define UNROLLED _Pragma("GCC unroll 16")
 
 namespace unspool::cpu {
 namespace {
 
-using Index = std::int64_t;
+using cells::Carried;
 
 template <class T>
 struct Loops : Simd<T> {
@@ -16,141 +18,278 @@ struct Loops : Simd<T> {
   using S::all, S::lanes, S::load, S::store;
   using Vector = typename S::Vector;
 
-  /// Two accumulators a row, leaving registers for the panel's row and a broadcast.
-  static constexpr int most_rows = vector_registers == 32 ? 12 : 6;
+  /// A tile of the result is summed in three quarters of the registers.
+  static constexpr int tile_vectors = 3, tile_rows = vector_registers * 3 / 4 / tile_vectors;
+  static constexpr int dot_columns = lanes < 4 ? lanes : 4, dot_rows = vector_registers / 8 + 1;
+  static_assert(tile_vectors * vector_bytes <= widest_panel_bytes);
 
-  template <int count>
-  static void multiply_rows(T* out, Index out_stride, const T* const* rows, Index wanted,
-                            const T* panel, Index depth, Index columns) {
-    if constexpr (count > 1) {
-      if (wanted < count) {
-        return multiply_rows<count - 1>(out, out_stride, rows, wanted, panel, depth, columns);
-      }
+  /// Calls `run` with `value`, from 1 to `most`, as a constant.
+  template <int most, class Run>
+  static void with_constant(Index value, Run run) {
+    if constexpr (most > 1) {
+      if (value < most) return with_constant<most - 1>(value, run);
     }
-    Vector low[count] = {}, high[count] = {};
-    for (Index k = 0; k < depth; ++k, panel += 2 * lanes) {
-      const Vector a = load(panel), b = load(panel + lanes);
-      __builtin_prefetch(panel + 32 * lanes);
-      __builtin_prefetch(panel + 33 * lanes);
-#pragma GCC unroll 16
-      for (int r = 0; r < count; ++r) {
-        low[r] += rows[r][k] * a;
-        high[r] += rows[r][k] * b;
-      }
-    }
-#pragma GCC unroll 16
-    for (int r = 0; r < count; ++r, out += out_stride) {
-      store(out, load(out, columns) + low[r], columns);
-      store(out + lanes, load(out + lanes, columns - lanes) + high[r], columns - lanes);
+    run(std::integral_constant<int, most>{});
+  }
+
+  /// Calls `run(out, a, rows)` for even parts of the rows: a last part of one or two would leave
+  /// the FMA units waiting on each other.
+  template <int most, class Run>
+  static void in_tiles(Target<T> out, Block<T> a, Run run) {
+    const Index parts = (a.count + most - 1) / most;
+    const Index least = parts > 1 ? a.count / parts : a.count;
+    for (Index left = parts; left > 0; --left) {
+      const Index rows = least + (a.count > left * least);
+      with_constant<most>(rows, [&](auto constant) { run(out, a, constant); });
+      out.data += rows * out.stride;
+      a.rows += rows;
+      a.count -= rows;
     }
   }
 
-  static void multiply(T* out, Index out_stride, const T* const* rows, Index count, const T* panel,
-                       Index depth, Index columns) {
-    // Even parts: a part of one or two rows would leave the FMA units waiting on each other.
-    for (Index parts = (count + most_rows - 1) / most_rows; parts > 0; --parts) {
-      const Index part = count / parts;
-      multiply_rows<most_rows>(out, out_stride, rows, part, panel, depth, columns);
-      out += part * out_stride;
-      rows += part;
-      count -= part;
+  template <int rows, int vectors>
+  [[gnu::noinline]] static void multiply_tile(const Target<T>& out, const Block<T>& a,
+                                              const T* panel, Index columns, const char* next,
+                                              Index pace) {
+    // A small tile sums odd and even terms apart, to have more FMAs in flight.
+    constexpr int chains = rows * vectors <= 4 ? 2 : 1;
+    const Index step = a.step;
+    const T *from[rows], *const end = panel + a.size * vectors * lanes;
+    Vector sums[chains][rows][vectors];
+    UNROLLED for (int r = 0; r < rows; ++r) {
+      from[r] = a.rows[r];
+      UNROLLED for (int v = 0; v < vectors; ++v) {
+        sums[0][r][v] = Vector{};
+        sums[chains - 1][r][v] = Vector{};
+      }
+    }
+    _Pragma("GCC unroll 1") for (int r = 0; r < rows; ++r) {
+      UNROLLED for (int v = 0; v < vectors; ++v) {
+        __builtin_prefetch(out.data + r * out.stride + v * lanes, 1, 2);
+      }
+    }
+    Index k = a.first;
+    const auto add = [&](int chain) __attribute__((always_inline)) {
+      Vector b[vectors];
+      UNROLLED for (int v = 0; v < vectors; ++v) b[v] = load(panel + v * lanes);
+      UNROLLED for (int r = 0; r < rows; ++r) {
+        UNROLLED for (int v = 0; v < vectors; ++v) sums[chain][r][v] += from[r][k] * b[v];
+      }
+      __builtin_prefetch(next += pace, 0, 2);
+      panel += vectors * lanes, k += step;
+    };
+    if (chains > 1 && a.size % 2) add(0);
+    while (panel < end) {
+      add(0);
+      if constexpr (chains > 1) add(1);
+    }
+    Vector tile[rows * vectors];
+    UNROLLED for (int r = 0; r < rows; ++r) {
+      UNROLLED for (int v = 0; v < vectors; ++v) {
+        tile[r * vectors + v] = chains > 1 ? sums[0][r][v] + sums[chains - 1][r][v] : sums[0][r][v];
+      }
+    }
+    put<vectors>(out, tile, rows, columns);
+  }
+
+  /// Unrolled into every size of tile, this would take most of the time to compile them.
+  template <int vectors>
+  [[gnu::noinline]] static void put(const Target<T>& target, const Vector* tile, Index rows,
+                                    Index columns) {
+    for (Target<T> out = target; rows > 0; --rows, out.data += out.stride) {
+      UNROLLED for (int v = 0; v < vectors; ++v) {
+        T* to = out.data + v * lanes;
+        const Index count = v + 1 < vectors ? lanes : columns - v * lanes;
+        const Vector product = out.factor * *tile++;
+        store(to, out.add ? load(to, count) + product : product, count);
+      }
     }
   }
 
-  static void step(Cell cell, const StepRow<T>& row, const T* bias, Units units) {
-    for (Index u = units.begin; u < units.end; u += lanes) {
-      const Index n = units.end - u;
-      const auto at = [&](int gate) { return gate * units.hidden + u; };
-      const auto sum = [&](int gate) __attribute__((always_inline)) {
-        return load(row.gates + at(gate), n) + load(bias + at(gate), n);
-      };
-      const auto keep = [&](int gate, Vector value) __attribute__((always_inline)) {
-        store(row.gates + at(gate), value, n);
-        return value;
-      };
-      Vector h;
-      if (cell == Cell::lstm) {
-        const Vector i = keep(0, S::sigmoid(sum(0))), f = keep(1, S::sigmoid(sum(1)));
-        const Vector g = keep(2, S::tanh(sum(2))), o = keep(3, S::sigmoid(sum(3)));
-        const Vector c = f * load(row.before + u, n) + i * g;
-        store(row.extra + u, c, n);
-        h = o * S::tanh(c);
-      } else if (cell == Cell::gru) {
-        const Vector r = keep(0, S::sigmoid(sum(0))), z = keep(1, S::sigmoid(sum(1)));
-        const Vector recurrent = load(row.extra + u, n) + load(bias + at(3), n);
-        store(row.extra + u, recurrent, n);
-        const Vector fresh = keep(2, S::tanh(sum(2) + r * recurrent));
-        h = fresh + z * (load(row.before + u, n) - fresh);
-      } else {
-        const Vector x = sum(0);
-        h = keep(0, cell == Cell::tanh ? S::tanh(x) : x < 0 ? Vector{} : x);
+  static void multiply(Target<T> out, Block<T> a, const T* panel, Index columns, const T* next) {
+    with_constant<tile_vectors>((columns + lanes - 1) / lanes, [&](auto vectors) {
+      // Each tile fetches its part of the next panel.
+      const Index pace = vectors * vector_bytes / ((a.count + tile_rows - 1) / tile_rows);
+      auto* ahead = reinterpret_cast<const char*>(next);
+      in_tiles<tile_rows>(out, a, [&](const Target<T>& to, const Block<T>& from, auto rows) {
+        multiply_tile<rows, vectors>(to, from, panel, columns, ahead, pace);
+        ahead += pace * a.size;
+      });
+    });
+  }
+
+  /// `b` has a vector's worth of rows, or fewer.
+  template <int rows>
+  [[gnu::noinline]] static void dot_tile(const Target<T>& out, const Block<T>& a,
+                                         const Block<T>& b) {
+    Vector totals[rows][lanes];
+    for (Index first = 0; first < lanes; first += dot_columns) {
+      const T *left[rows], *right[dot_columns];
+      UNROLLED for (int r = 0; r < rows; ++r) left[r] = a.rows[r] + a.first;
+      UNROLLED for (int c = 0; c < dot_columns; ++c) {
+        right[c] = b.rows[first + c < b.count ? first + c : 0] + b.first;
       }
-      store(row.h + u, h, n);
+      Vector sums[rows][dot_columns];
+      UNROLLED for (int i = 0; i < rows * dot_columns; ++i) sums[i / dot_columns][i % dot_columns] =
+          Vector{};
+      each_vector(a.size, [&](Index k, Index n) __attribute__((always_inline)) {
+        Vector x[rows];
+        UNROLLED for (int r = 0; r < rows; ++r) x[r] = load(left[r] + k, n);
+        UNROLLED for (int c = 0; c < dot_columns; ++c) {
+          const Vector w = load(right[c] + k, n);
+          UNROLLED for (int r = 0; r < rows; ++r) sums[r][c] += x[r] * w;
+          __builtin_prefetch(right[c] + k + dot_columns * a.size);
+        }
+      });
+      UNROLLED for (int r = 0; r < rows; ++r) {
+        UNROLLED for (int c = 0; c < dot_columns; ++c) totals[r][first + c] = sums[r][c];
+      }
+    }
+    Vector folded[rows];
+    for (int r = 0; r < rows; ++r) folded[r] = fold(totals[r]);
+    put<1>(out, folded, rows, b.count);
+  }
+
+  [[gnu::noinline]] static Vector fold(const Vector* vectors) {
+    Vector v[lanes];
+    UNROLLED for (int i = 0; i < lanes; ++i) v[i] = vectors[i];
+    S::template transpose<true>(v);
+    return v[0];
+  }
+
+  static void dot(Target<T> out, Block<T> a, Block<T> b) {
+    for (; b.count > 0; b.count -= lanes, b.rows += lanes, out.data += lanes) {
+      in_tiles<dot_rows>(out, a, [&](const Target<T>& to, const Block<T>& from, auto rows) {
+        dot_tile<rows>(to, from, b);
+      });
     }
   }
 
-  static void unstep(Cell cell, const GradientRow<T>& row, Units units) {
-    for (Index u = units.begin; u < units.end; u += lanes) {
-      const Index n = units.end - u;
-      const auto gate = [&](int g) { return load(row.gates + g * units.hidden + u, n); };
-      const auto put = [&](T* to, int g, Vector d) { store(to + g * units.hidden + u, d, n); };
-      const Vector dh = load(row.dh + u, n);
-      Vector direct = {};
-      if (cell == Cell::lstm) {
-        const Vector i = gate(0), f = gate(1), g = gate(2), o = gate(3);
-        const Vector squashed = S::tanh(load(row.extra + u, n));
-        const Vector dc = load(row.dc + u, n) + dh * o * (1 - squashed * squashed);
-        put(row.d_input, 0, dc * g * i * (1 - i));
-        put(row.d_input, 1, dc * load(row.before + u, n) * f * (1 - f));
-        put(row.d_input, 2, dc * i * (1 - g * g));
-        put(row.d_input, 3, dh * squashed * o * (1 - o));
-        store(row.dc + u, dc * f, n);
-      } else if (cell == Cell::gru) {
-        const Vector r = gate(0), z = gate(1), fresh = gate(2);
-        const Vector d_fresh = dh * (1 - z) * (1 - fresh * fresh);
-        const Vector dr = d_fresh * load(row.extra + u, n) * r * (1 - r);
-        const Vector dz = dh * (load(row.before + u, n) - fresh) * z * (1 - z);
-        put(row.d_input, 0, dr);
-        put(row.d_input, 1, dz);
-        put(row.d_input, 2, d_fresh);
-        put(row.d_recurrent, 0, dr);
-        put(row.d_recurrent, 1, dz);
-        put(row.d_recurrent, 2, d_fresh * r);
-        direct = dh * z;
-      } else {
-        const Vector h = gate(0);
-        put(row.d_input, 0, cell == Cell::tanh ? dh * (1 - h * h) : h > 0 ? dh : Vector{});
+  /// Calls `run(first, count)` for each vector's worth, in a loop that has no masks, and the rest.
+  template <class Run>
+  [[gnu::always_inline]] static void each_vector(Index size, Run run) {
+    Index i = 0;
+    for (; i + lanes <= size; i += lanes) run(i, lanes);
+    if (i < size) run(i, size - i);
+  }
+
+  static void copy(T* to, Index stride, Block<T> from) {
+    for (Index r = 0; r < from.count; ++r, to += stride) {
+      const T* row = from.rows[r] + from.first;
+      for (Index i = 0; i < from.size; i += lanes) {
+        store(to + i, load(row + i, from.size - i));
+        __builtin_prefetch(row + from.size + i, 0, 2);
       }
-      store(row.dh + u, direct, n);
     }
+  }
+
+  static void transpose(T* to, Index stride, Block<T> from) {
+    for (Index first = 0; first < from.count; first += lanes, to += lanes) {
+      const T* rows[lanes];
+      for (Index r = 0; r < lanes; ++r) {
+        rows[r] = from.rows[first + r < from.count ? first + r : first] + from.first;
+      }
+      each_vector(from.size, [&](Index k, Index n) __attribute__((always_inline)) {
+        Vector v[lanes];
+        UNROLLED for (int r = 0; r < lanes; ++r) v[r] = load(rows[r] + k, n);
+        S::template transpose<false>(v);
+        UNROLLED for (int c = 0; c < lanes; ++c) {
+          if (c < n) store(to + (k + c) * stride, v[c]);
+        }
+      });
+    }
+  }
+
+  static void step(Cell kind, const StepRow<T>& shared) {
+    cells::with_cell(kind, [&](auto cell) {
+      static constexpr cells::Shape shape = decltype(cell)::shape;
+      constexpr int count = shape.values(), skip = count - shape.gates;
+      const StepRow<T> row = shared;
+      for (Index u = 0, n = row.units; n > 0; u += lanes, n -= lanes) {
+        Vector values[count];
+        UNROLLED for (int g = 0; g < shape.gates; ++g) {
+          Vector input = load(row.input + g * row.units + u, n);
+          Vector recurrent = load(row.recurrent + g * row.units + u, n);
+          if (row.input_bias) {
+            input += load(row.input_bias + g * row.hidden + u, n);
+            recurrent += load(row.recurrent_bias + g * row.hidden + u, n);
+          }
+          values[g] = g < shape.summed ? input + recurrent : input;
+          if (g >= shape.summed) values[g + skip] = recurrent;
+        }
+        Vector carried = shape.carried == Carried::nothing ? Vector{} : load(row.carried + u);
+        if (row.saved && shape.carried == Carried::c) {
+          store(row.saved + count * row.hidden + u, carried, n);
+        }
+        store(row.h + u, cell.template forward<S>(values, carried), n);
+        if (shape.carried != Carried::nothing) store(row.carried + u, carried);
+        UNROLLED for (int i = 0; i < count; ++i) {
+          if (row.saved) store(row.saved + i * row.hidden + u, values[i], n);
+        }
+      }
+    });
+  }
+
+  static void unstep(Cell kind, const GradientRow<T>& shared) {
+    cells::with_cell(kind, [&](auto cell) {
+      static constexpr cells::Shape shape = decltype(cell)::shape;
+      constexpr int count = shape.values();
+      constexpr bool has_c = shape.carried == Carried::c;
+      const GradientRow<T> row = shared;
+      const T* before = has_c ? row.saved + count * row.hidden : row.h_before;
+      for (Index u = 0, n = row.units; n > 0; u += lanes, n -= lanes) {
+        Vector values[count];
+        UNROLLED for (int i = 0; i < count; ++i) values[i] =
+            load(row.saved + i * row.hidden + u, n);
+        const Vector dh = load(row.dh + u, n) + (row.dy ? load(row.dy + u, n) : Vector{});
+        const Vector direct = cell.template backward<S>(values, load(before + u, n), dh,
+                                                        has_c ? load(row.dc + u) : Vector{});
+        UNROLLED for (int i = 0; i < count; ++i)
+            store(row.d_sums + i * row.hidden + u, values[i], n);
+        store(row.dh + u, has_c ? Vector{} : direct);
+        if (has_c) store(row.dc + u, direct);
+      }
+    });
   }
 
   static constexpr T lowest = static_cast<T>(-__builtin_inf());
 
-  static T maximum(const T* values, Index count) {
-    Vector most = all(lowest);
-    for (Index i = 0; i < count; i += lanes) {
-      const Vector v = load(values + i, count - i, lowest);
-      most = v > most ? v : most;
-    }
-    T result = lowest;
-    for (Index lane = 0; lane < lanes; ++lane) result = most[lane] > result ? most[lane] : result;
-    return result;
+  static Vector load_scores(const T* from, Index count) {
+    return count >= lanes ? load(from) : S::first(count) ? load(from, count) : all(lowest);
   }
 
-  static T exponentiate(T* values, Index count, T shift, T factor) {
-    Vector sum = {};
-    for (Index i = 0; i < count; i += lanes) {
-      const Vector v = factor * S::exp(load(values + i, count - i, lowest) - shift);
-      store(values + i, v, count - i);
-      sum += v;
-    }
-    T result = 0;
-    for (Index lane = 0; lane < lanes; ++lane) result += sum[lane];
-    return result;
+  static T soften(T* scores, Index count, Softmax<T>& softmax) {
+    const auto larger = [](Vector a, Vector b) { return a > b ? a : b; };
+    Vector most = all(softmax.max), sum = {};
+    for (Index i = 0; i < count; i += lanes)
+      most = larger(load_scores(scores + i, count - i), most);
+    most = S::across(most, larger);
+    const Vector shift = most == lowest ? Vector{} : most;
+    each_vector(count, [&](Index i, Index n) __attribute__((always_inline)) {
+      const Vector weights = S::exp(load_scores(scores + i, n) - shift);
+      store(scores + i, weights, n);
+      sum += weights;
+    });
+    const T shrink = softmax.max == lowest ? 0 : S::exp(softmax.max - shift)[0];
+    softmax = {most[0], softmax.sum * shrink + S::total(sum)[0]};
+    return shrink;
   }
 
-  static constexpr Kernels<T> table{2 * lanes, multiply, step, unstep, maximum, exponentiate};
+  static void unsoften(T* scores, T* gradients, Index count, Softmax<T> taped, const T* out,
+                       const T* d_out, Index size) {
+    Vector mean = {};
+    for (Index i = 0; i < size; i += lanes)
+      mean += load(out + i, size - i) * load(d_out + i, size - i);
+    mean = S::total(mean);
+    each_vector(count, [&](Index i, Index n) __attribute__((always_inline)) {
+      const Vector weights = taped.sum * S::exp(load_scores(scores + i, n) - taped.max);
+      store(scores + i, weights, n);
+      store(gradients + i, weights * (load(gradients + i, n) - mean), n);
+    });
+  }
+
+  static constexpr Kernels<T> table{
+      lanes, tile_vectors * lanes, multiply, dot, copy, transpose, step, unstep, soften, unsoften};
 };
 
 }  // namespace

@@ -1,61 +1,93 @@
 // The vectorised inner loops. kernels.cpp is compiled once for each instruction set.
 #pragma once
 
-#include <cstdint>
-
-namespace unspool {
-enum class Cell;
-}
+#include "base/views.h"
+#include "unspool/recurrent.h"
 
 namespace unspool::cpu {
 
-/// One sequence at one step. Gate g of unit u is at `gates[g * hidden + u]`.
+/// The columns from `first` to `first + size` of `count` rows, each of which may lie anywhere.
+template <class T>
+struct Block {
+  const T* const* rows;
+  Index count, first, size;
+  /// From one column to the next. Only `multiply` takes another than 1.
+  Index step = 1;
+};
+
+/// Where a product goes: out = factor * product, plus what `out` held if `add`.
+template <class T>
+struct Target {
+  T* data;
+  Index stride;
+  bool add = false;
+  T factor = 1;
+};
+
+/// `units` units of one sequence at one step. Every pointer is to the first of them.
 template <class T>
 struct StepRow {
-  /// Comes with both products summed, and leaves with the activations.
-  T* gates;
-  /// LSTM: leaves with the cell state. GRU: comes with the recurrent product of gate n, which
-  /// is not in `gates`, and leaves with its bias added.
-  T* extra;
-  /// LSTM: the cell state before. GRU: h before.
-  const T* before;
-  T* h;
+  Index units, hidden;
+  /// The two products. Their gates are `units` apart.
+  const T *input, *recurrent;
+  /// Null if there are none. Their gates are `hidden` apart.
+  const T *input_bias, *recurrent_bias;
+  T *carried, *h;
+  /// Null, or gets the cell's values and then c before the step, `hidden` apart.
+  T* saved;
 };
 
 /// The same row, backwards.
 template <class T>
 struct GradientRow {
-  const T *gates, *extra, *before;
-  /// Comes with the gradient of the cell's output. Leaves with the part of the gradient of h
-  /// before that does not pass through the recurrent weights.
+  Index units, hidden;
+  const T *saved, *h_before;
+  /// Gets the gradients of the values' sums, `hidden` apart.
+  T* d_sums;
+  /// The gradient of the cell's output is their sum. `dy` may be null. `dh` leaves with the part of
+  /// the gradient of h before that does not pass through the recurrent weights.
+  const T* dy;
   T* dh;
-  /// The gradient of the cell state: after, and then before.
+  /// The gradient of c: after, and then before.
   T* dc;
-  /// Gradients of the two products. They differ only in a GRU.
-  T *d_input, *d_recurrent;
 };
 
-struct Units {
-  std::int64_t hidden, begin, end;
+/// A query's softmax over the keys so far: its largest score, and the sum of exp(score - max). On
+/// the tape, `sum` is the inverse of that. One logarithm in place of the pair would round the sum
+/// away where a mask adds a huge constant to the whole row.
+template <class T>
+struct Softmax {
+  T max, sum;
 };
 
 template <class T>
 struct Kernels {
-  /// Columns in a panel, which is `depth` rows of so many values.
-  std::int64_t panel_width;
+  /// Values in a vector, and the most columns in a panel.
+  Index lanes, panel_width;
 
-  /// out[r][0 .. columns) += rows[r] x panel, for `count` rows of length `depth`.
-  void (*multiply)(T* out, std::int64_t out_stride, const T* const* rows, std::int64_t count,
-                   const T* panel, std::int64_t depth, std::int64_t columns);
+  /// `a` times a panel: `a.size` rows of `columns` values, each padded to whole vectors. Meanwhile
+  /// it fetches as much memory from `next` into the cache.
+  void (*multiply)(Target<T> out, Block<T> a, const T* panel, Index columns, const T* next);
+  /// `a` times the transpose of `b`.
+  void (*dot)(Target<T> out, Block<T> a, Block<T> b);
+  /// Both write whole vectors, so `stride` must have room for them.
+  void (*copy)(T* to, Index stride, Block<T> from);
+  void (*transpose)(T* to, Index stride, Block<T> from);
 
-  /// `bias` has the sum for each gate. A GRU's has gate n's two biases apart, as gates 2 and 3.
-  void (*step)(Cell cell, const StepRow<T>& row, const T* bias, Units units);
-  void (*unstep)(Cell cell, const GradientRow<T>& row, Units units);
+  void (*step)(Cell cell, const StepRow<T>& row);
+  void (*unstep)(Cell cell, const GradientRow<T>& row);
 
-  T (*maximum)(const T* values, std::int64_t count);
-  /// values = factor * exp(values - shift). Returns their sum.
-  T (*exponentiate)(T* values, std::int64_t count, T shift, T factor);
+  /// Takes more scores into a softmax, and leaves exp(score - max) in their place. Returns the
+  /// factor by which the weights of earlier keys shrink.
+  T (*soften)(T* scores, Index count, Softmax<T>& softmax);
+  /// Turns scores into weights, and the weights' gradients into the scores'. `out` and `d_out` are
+  /// the query's output and its gradient.
+  void (*unsoften)(T* scores, T* gradients, Index count, Softmax<T> taped, const T* out,
+                   const T* d_out, Index size);
 };
+
+/// No instruction set's panels have longer rows.
+constexpr Index widest_panel_bytes = 192;
 
 struct KernelSet {
   Kernels<float> single;
@@ -65,7 +97,12 @@ struct KernelSet {
 extern const KernelSet baseline_kernels, avx2_kernels, avx512_kernels;
 
 /// The best that this processor runs, or those that UNSPOOL_CPU_ISA names if they are lower.
+const KernelSet& kernel_set();
+
 template <class T>
-const Kernels<T>& kernels();
+const Kernels<T>& kernels() {
+  if constexpr (std::is_same_v<T, float>) return kernel_set().single;
+  if constexpr (std::is_same_v<T, double>) return kernel_set().twice;
+}
 
 }  // namespace unspool::cpu

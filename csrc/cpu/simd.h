@@ -4,6 +4,11 @@
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
 
 namespace unspool::cpu {
 namespace {
@@ -22,7 +27,7 @@ struct Format;
 template <>
 struct Format<float> {
   using Integer = std::int32_t;
-  static constexpr int mantissa = 23, exponent_bias = 127, terms = 7;
+  static constexpr int mantissa = 23, exponent_bias = 127, terms = 6;
   static constexpr float ln2_high = 0.693359375f, ln2_low = -2.12194440e-4f;
 };
 
@@ -43,23 +48,50 @@ struct Simd {
 
   static Vector all(T value) { return value - Vector{}; }
 
-  /// The first `count` lanes, if that is fewer than all; the others are `padding`.
-  [[gnu::always_inline]] static Vector load(const T* from, std::int64_t count = lanes,
-                                            T padding = 0) {
+  /// The first `count` lanes, if that is fewer than all; the others are zero.
+  [[gnu::always_inline]] static Vector load(const T* from, std::int64_t count = lanes) {
+    if (__builtin_expect(count < lanes, false)) return load_part(from, count);
     Vector v;
-    if (__builtin_expect(count >= lanes, true)) {
-      std::memcpy(&v, from, sizeof v);
-      return v;
-    }
-    return load_part(from, count, padding);
+    std::memcpy(&v, from, sizeof v);
+    return v;
   }
 
   [[gnu::always_inline]] static void store(T* to, Vector v, std::int64_t count = lanes) {
-    if (__builtin_expect(count >= lanes, true)) {
-      std::memcpy(to, &v, sizeof v);
-    } else {
-      store_part(to, v, count);
+    if (__builtin_expect(count < lanes, false)) return store_part(to, v, count);
+    std::memcpy(to, &v, sizeof v);
+  }
+
+  /// True in the first `count` lanes, where `count` is small enough for a lane to hold.
+  [[gnu::always_inline]] static Bits first(std::int64_t count) {
+    return numbers(std::make_index_sequence<lanes>{}) < static_cast<typename F::Integer>(count);
+  }
+
+  /// Transposes `lanes` vectors. With `fold`, leaves the sum of vector i in lane i of the first.
+  template <bool fold, int distance = lanes / 2>
+  [[gnu::always_inline]] static void transpose(Vector* v) {
+#pragma GCC unroll 16
+    for (int i = 0; i < (fold ? distance : lanes); ++i) {
+      if (i & distance) continue;
+      const auto each = std::make_index_sequence<lanes>{};
+      const Vector low = exchange<distance, 0>(v[i], v[i + distance], each);
+      const Vector high = exchange<distance, 1>(v[i], v[i + distance], each);
+      v[i] = fold ? low + high : low;
+      v[i + distance] = high;
     }
+    if constexpr (distance > 1) transpose<fold, distance / 2>(v);
+  }
+
+  /// Combines all lanes, and leaves the result in each.
+  template <int distance = lanes / 2, class Combine>
+  [[gnu::always_inline]] static Vector across(Vector v, Combine combine) {
+    const auto each = std::make_index_sequence<lanes>{};
+    v = combine(exchange<distance, 0>(v, v, each), exchange<distance, 1>(v, v, each));
+    if constexpr (distance > 1) return across<distance / 2>(v, combine);
+    return v;
+  }
+
+  static Vector total(Vector v) {
+    return across(v, [](Vector a, Vector b) { return a + b; });
   }
 
   /// Zero where the result would be subnormal. NaN stays NaN.
@@ -68,7 +100,10 @@ struct Simd {
     return x < -limit ? Vector{} : s.power * s.rest + s.power;
   }
 
-  [[gnu::always_inline]] static Vector sigmoid(Vector x) { return 1 / (1 + exp(-x)); }
+  [[gnu::always_inline]] static Vector sigmoid(Vector x) {
+    const Split s = split(-x);
+    return 1 / (s.power * s.rest + (s.power + 1));
+  }
 
   /// Through exp(2x) - 1, which keeps the relative error small near zero.
   [[gnu::always_inline]] static Vector tanh(Vector x) {
@@ -80,14 +115,65 @@ struct Simd {
  private:
   static constexpr T limit = static_cast<T>((F::exponent_bias - 2) * 0.6931471805599453);
 
-  [[gnu::noinline]] static Vector load_part(const T* from, std::int64_t count, T padding) {
-    Vector v = all(padding);
-    for (std::int64_t i = 0; i < count; ++i) v[i] = from[i];
+#if defined(__AVX512F__)
+  static __mmask16 mask(std::int64_t count) { return (1u << count * sizeof(T) / 4) - 1; }
+  static Vector load_part(const T* from, std::int64_t count) {
+    return Vector(_mm512_maskz_loadu_ps(mask(count), from));
+  }
+  static void store_part(T* to, Vector v, std::int64_t count) {
+    _mm512_mask_storeu_ps(to, mask(count), __m512(v));
+  }
+#else
+#ifdef __AVX2__
+  static Vector load_part(const T* from, std::int64_t count) {
+    return Vector(_mm256_maskload_ps(reinterpret_cast<const float*>(from), __m256i(first(count))));
+  }
+#else
+  [[gnu::noinline]] static Vector load_part(const T* from, std::int64_t count) {
+    Vector v = {};
+    for (std::int64_t i = 0; i < lanes - 1; ++i) v[i] = i < count ? from[i] : 0;
     return v;
   }
-
+#endif
+  /// AVX2's masked store takes longer than this loop on AMD's processors.
   [[gnu::noinline]] static void store_part(T* to, Vector v, std::int64_t count) {
-    for (std::int64_t i = 0; i < count; ++i) to[i] = v[i];
+    for (std::int64_t i = 0; i < lanes - 1; ++i) {
+      if (i < count) to[i] = v[i];
+    }
+  }
+#endif
+
+  template <std::size_t... lane>
+  static constexpr Bits numbers(std::index_sequence<lane...>) {
+    return Bits{lane...};
+  }
+
+  /// One round of a transposition. It swaps blocks of 16 bytes or more, and interleaves within
+  /// them, since each of those is one instruction.
+  static constexpr int source_of(int lane, int distance, int half) {
+    constexpr int group = 16 / sizeof(T);
+    if (distance >= group) return lane + half * distance + (lane & distance ? lanes - distance : 0);
+    return lane / group * group + half * group / 2 + lane % group / 2 + lane % 2 * lanes;
+  }
+
+  template <int distance, int half, std::size_t... lane>
+  [[gnu::always_inline]] static Vector exchange(Vector a, Vector b, std::index_sequence<lane...>) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, source_of(lane, distance, half)...);
+#else
+    constexpr Bits sources{source_of(lane, distance, half)...};
+    return __builtin_shuffle(a, b, sources);
+#endif
+  }
+
+  /// NaN stays NaN. With constant bounds, GCC would compare and blend in place of min and max.
+  [[gnu::always_inline]] static Vector clamp(Vector x) {
+    Vector high = all(limit), low = all(-limit);
+#ifdef __x86_64__
+    asm("" : "+v"(high), "+v"(low));
+#endif
+    x = high < x ? high : x;
+    return low > x ? low : x;
   }
 
   /// exp(x) = power * (1 + rest), where `power` is a power of two.
@@ -96,10 +182,9 @@ struct Simd {
   };
 
   [[gnu::always_inline]] static Split split(Vector x) {
-    x = x > limit ? all(limit) : x;
-    x = x < -limit ? all(-limit) : x;
-    // Adding this leaves the nearest integer in the low bits of the mantissa.
-    constexpr T rounder = static_cast<T>(std::int64_t{3} << (F::mantissa - 1));
+    x = clamp(x);
+    // Adding this leaves the nearest integer, as a biased exponent, in the low bits.
+    constexpr T rounder = static_cast<T>((std::int64_t{1} << F::mantissa) + F::exponent_bias);
     const Vector shifted = x * static_cast<T>(1.4426950408889634) + rounder;
     const Vector whole = shifted - rounder;
     const Vector r = x - whole * F::ln2_high - whole * F::ln2_low;
@@ -113,8 +198,7 @@ struct Simd {
       factorial /= k;
       series = series * r + static_cast<T>(1 / factorial);
     }
-    const Bits exponent = reinterpret_cast<Bits>(shifted) - reinterpret_cast<Bits>(all(rounder));
-    return {reinterpret_cast<Vector>((exponent + F::exponent_bias) << F::mantissa), series * r};
+    return {reinterpret_cast<Vector>(reinterpret_cast<Bits>(shifted) << F::mantissa), series * r};
   }
 };
 

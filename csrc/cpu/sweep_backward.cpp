@@ -1,6 +1,4 @@
-// The steps in reverse, which leave the gradients of every row's gates; then the gradients of the
-// input and the weights from those, in large products through BLAS.
-#include "cpu/panels.h"
+// One thread's share of the steps in reverse. A step has one barrier, or two with a projection.
 #include "cpu/sweep.h"
 
 namespace unspool::cpu {
@@ -8,140 +6,100 @@ namespace {
 
 template <class T>
 class Backward {
-  using Mode = typename Product<T>::Mode;
-
  public:
-  Backward(const Sweep<T>& s, Matrix<const T> y, const SweepGradients<T>& g, Workspace& workspace)
-      : s_(s),
-        p_(s.problem),
+  Backward(const Worker<T>& me, const Sweep<T>& s, const SweepGradients<T>& g)
+      : me_(me),
+        s_(s),
         g_(g),
-        workspace_(workspace),
-        y_(y),
-        rows_(s.packing.rows()),
-        recurrent_(s.gate_width(), p_.state(), 1, workspace),
-        projection_(p_.projection, p_.hidden, 1, workspace),
-        d_input_(take(rows_, s.gate_width())),
-        d_recurrent_(p_.cell == Cell::gru ? take(rows_, s.gate_width()) : d_input_),
-        d_projected_(take(rows_, p_.projection)),
-        d_cell_(p_.projection ? take(s.packing.pieces(), p_.hidden) : g.dh) {
-    recurrent_.pack(s.matrix(s.weights.weight_hh));
-    if (p_.projection) projection_.pack(s.matrix(s.weights.weight_hr));
+        summed_(recurrent_rows(0, shape_.summed)),
+        apart_(recurrent_rows(shape_.summed, shape_.gates)),
+        projection_(matrix_of<T>(s.weights.weight_hr).from(0, p_.projection ? me.units.begin : 0),
+                    p_.projection, me.units.size()) {
+    me.pack(summed_, me.plan.recurrent_panels);
+    me.pack(apart_, me.plan.recurrent_panels, shape_.summed * p_.hidden * dh_.stride);
+    me.pack(projection_, me.plan.projection_panels);
+    me.wait_for_packing();
   }
 
-  void run() {
-    const Index batch = s_.packing.pieces();
-    const double work =
-        static_cast<double>(std::max<Index>(batch, 4) * s_.gate_width() * p_.state());
-    in_team(threads_for(work), [&](Member me) {
-      const Patch units(me, batch, p_.hidden, kernels_.panel_width);
-      const Patch states(me, batch, p_.state(), kernels_.panel_width);
-      for (Index count = s_.packing.longest(); count-- > 0;) {
-        step(me, s_.step_at(count), units, states);
-      }
-    });
-    if (g_.dx.data) {
-      Product<T>{rows_, s_.input(), s_.gate_width(), d_input_, s_.matrix(s_.weights.weight_ih)}
-          .spread_into(g_.dx, s_.reverse ? Mode::add : Mode::overwrite);
+  void run(Ranks ranks) {
+    for (Index i = 0; i < ranks.count; ++i) {
+      std::fill_n(dc_(i), dc_.stride, T{0});
+      g_.dh.read(ranks[i], me_.states, dh_(i));
+      g_.dc.read(ranks[i], me_.units, dc_(i));
     }
-    if (g_.weights) weight_gradients(*g_.weights);
+    const Index steps = s_.packing.lengths[ranks[0]];
+    for (Index count = steps; count-- > 0;) {
+      const Index t = s_.step_at(count, steps);
+      step(t, {ranks.first, ranks.stride, ranks.below(s_.packing.active(t))},
+           count > 0 || g_.dh0.rows.data);
+    }
+    for (Index i = 0; i < ranks.count; ++i) {
+      g_.dh0.write(ranks[i], me_.states, dh_(i));
+      g_.dc0.write(ranks[i], me_.units, dc_(i));
+    }
   }
 
  private:
-  Matrix<T> take(Index rows, Index width) const {
-    return {workspace_.take<T>(rows * width), width};
+  /// This thread's columns of the recurrent weights of some gates.
+  Factor<T, false> recurrent_rows(Index begin, Index end) const {
+    return {matrix_of<T>(s_.weights.weight_hh).from(begin * p_.hidden, me_.states.begin),
+            (end - begin) * p_.hidden, me_.states.size()};
   }
 
-  /// A thread needs no barrier before its next step, since it goes on with its own patch of dh.
-  void step(Member me, Index t, const Patch& units, const Patch& states) const {
-    const Index row = s_.packing.offsets[t];
-    const Range state_ranks = states.rows_below(s_.packing.active(t));
-    const Range ranks = units.rows_below(s_.packing.active(t));
-    for (Index rank = state_ranks.begin; rank < state_ranks.end; ++rank) {
-      T* dh = g_.dh.row(rank);
-      const T* dy = g_.dy.row(row + rank);
-      T* total = p_.projection ? d_projected_.row(row + rank) : dh;
-      for (Index i = states.columns.begin; i < states.columns.end; ++i) total[i] = dh[i] + dy[i];
-    }
+  /// A thread needs no barrier before its next step, since it goes on with its own part of dh.
+  void step(Index t, Ranks ranks, bool wants_dh) {
+    const auto row = [&](Index i) { return s_.row(t, ranks[i]); };
+    const Matrix<T> d_cell = me_.own(me_.plan.d_cell);
     if (p_.projection) {
-      clear(g_.dh, state_ranks, states.columns);
-      clear(d_cell_, ranks, units.columns);
-      me.barrier();
-      projection_.multiply(d_cell_, ranks, units.columns, 0,
-                           [&](Index rank) { return d_projected_.row(row + rank); });
-    }
-
-    const Matrix<const T> gates{s_.saved.gates, s_.gate_width()}, extra{s_.saved.extra, p_.hidden};
-    for (Index rank = ranks.begin; rank < ranks.end; ++rank) {
-      const T* before =
-          p_.cell == Cell::lstm ? s_.before(extra, s_.c0, t, rank) : s_.before(y_, s_.h0, t, rank);
-      kernels_.unstep(p_.cell,
-                      {gates.row(row + rank), extra.row(row + rank), before, d_cell_.row(rank),
-                       g_.dc.row(rank), d_input_.row(row + rank), d_recurrent_.row(row + rank)},
-                      {p_.hidden, units.columns.begin, units.columns.end});
-    }
-    me.barrier();
-    recurrent_.multiply(g_.dh, state_ranks, states.columns, 0,
-                        [&](Index rank) { return d_recurrent_.row(row + rank); });
-  }
-
-  void weight_gradients(const LayerTensors& out) const {
-    const Matrix<T> h_before = take(rows_, p_.state());
-    for (Index t = 0; t < s_.packing.longest(); ++t) {
-      for (Index rank = 0; rank < s_.packing.active(t); ++rank) {
-        std::copy_n(s_.before(y_, s_.h0, t, rank), p_.state(),
-                    h_before.row(s_.packing.offsets[t] + rank));
+      for (Index i = 0; i < ranks.count; ++i) {
+        for (Index c = me_.states.begin; c < me_.states.end; ++c) {
+          g_.d_projected(row(i))[c] = dh_(i)[c - me_.states.begin] + g_.dy(row(i))[c];
+        }
       }
+      me_.wait_for_group();
+      projection_.multiply(
+          {d_cell.data, d_cell.stride}, [&](Index i) { return g_.d_projected(row(i)); },
+          ranks.count);
     }
-    outer_sum(out.weight_ih, d_input_, s_.x);
-    outer_sum(out.weight_hh, d_recurrent_, h_before);
-    if (p_.projection) outer_sum(out.weight_hr, d_projected_, {s_.saved.unprojected, p_.hidden});
-    if (!p_.bias) return;
-    column_sums(out.bias_ih, d_input_);
-    p_.cell == Cell::gru ? column_sums(out.bias_hh, d_recurrent_)
-                         : assign(out.bias_hh, out.bias_ih, {});
-  }
-
-  void outer_sum(const Tensor& out, Matrix<const T> gradient, Matrix<const T> input) const {
-    Product<T>{out.shape[0], out.shape[1], rows_, gradient.t(), input}.spread_into(
-        {static_cast<T*>(out.data), out.shape[1]}, Mode::overwrite);
-  }
-
-  void column_sums(const Tensor& out, Matrix<const T> gradient) const {
-    T* sums = static_cast<T*>(out.data);
-    in_team(threads_for(static_cast<double>(rows_ * out.shape[0])), [&](Member me) {
-      const Range own = part_of(out.shape[0], me.count, me.index, 16);
-      std::fill_n(sums + own.begin, own.size(), T{0});
-      for (Index r = 0; r < rows_; ++r) {
-        for (Index i = own.begin; i < own.end; ++i) sums[i] += gradient.row(r)[i];
-      }
-    });
+    const Index first = me_.units.begin;
+    for (Index i = 0; i < ranks.count; ++i) {
+      kernels_.unstep(
+          p_.cell,
+          {me_.units.size(), p_.hidden, s_.saved(row(i)) + first,
+           p_.projection ? nullptr : s_.h_before(t, ranks[i]) + first, g_.d_sums(row(i)) + first,
+           p_.projection ? nullptr : g_.dy(row(i)) + first, d_cell(i), dc_(i)});
+    }
+    if (!wants_dh) return;
+    me_.wait_for_group();
+    const RowTable<T> sums([&](Index i) { return g_.d_sums(row(i)); }, 0, ranks.count);
+    const Index apart = (shape_.gates - shape_.summed) * p_.hidden;
+    summed_.multiply({dh_.data, dh_.stride, !p_.projection},
+                     sums.columns(0, shape_.summed * p_.hidden));
+    apart_.multiply({dh_.data, dh_.stride, true}, sums.columns(shape_.gates * p_.hidden, apart));
   }
 
   const Kernels<T>& kernels_ = kernels<T>();
+  const Worker<T>& me_;
   const Sweep<T>& s_;
-  const RnnProblem& p_;
   const SweepGradients<T>& g_;
-  Workspace& workspace_;
-  Matrix<const T> y_;
-  Index rows_;
-  Panels<T> recurrent_, projection_;
-  Matrix<T> d_input_, d_recurrent_, d_projected_;
-  /// By rank, the gradient of the cell's output.
-  Matrix<T> d_cell_;
+  const RnnProblem& p_ = s_.problem;
+  const cells::Shape shape_ = cells::shape_of(p_.cell);
+  const Matrix<T> dh_ = me_.own(me_.plan.dh), dc_ = me_.own(me_.plan.carried);
+  /// The recurrent weights of the gates that sum their two terms, and of those that do not.
+  Factor<T, false> summed_, apart_, projection_;
 };
 
 }  // namespace
 
 template <class T>
-void sweep_backward(const Sweep<T>& sweep, Matrix<const T> y, const SweepGradients<T>& gradients,
-                    Workspace& workspace) {
-  Workspace scratch = workspace.nested();
-  Backward<T>(sweep, y, gradients, scratch).run();
+void sweep_backward(const Worker<T>& worker, const Sweep<T>& sweep, const SweepGradients<T>& g) {
+  Backward<T> backward(worker, sweep, g);
+  worker.each_batch(sweep.packing, [&](Ranks ranks) { backward.run(ranks); });
 }
 
-template void sweep_backward(const Sweep<float>&, Matrix<const float>, const SweepGradients<float>&,
-                             Workspace&);
-template void sweep_backward(const Sweep<double>&, Matrix<const double>,
-                             const SweepGradients<double>&, Workspace&);
+template void sweep_backward(const Worker<float>&, const Sweep<float>&,
+                             const SweepGradients<float>&);
+template void sweep_backward(const Worker<double>&, const Sweep<double>&,
+                             const SweepGradients<double>&);
 
 }  // namespace unspool::cpu

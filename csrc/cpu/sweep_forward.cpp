@@ -1,130 +1,141 @@
-// The input's product for many steps at once through BLAS, then those steps one by one. Each thread
-// owns a patch of the batch and the units, so a step needs one barrier, or two with a projection.
-#include "cpu/panels.h"
+// One thread's share of a forward sweep: the input's product for a chunk of steps at once, and then
+// those steps one by one. A step has one barrier, or two with a projection.
 #include "cpu/sweep.h"
 
 namespace unspool::cpu {
 namespace {
 
-/// Inference takes about so many rows at a time: enough for BLAS, and few enough for the cache.
-constexpr Index chunk_rows = 512;
+/// A thread's rows of a weight matrix: its units of each gate, gate after gate.
+template <class T>
+struct GateRows {
+  Matrix<const T> weights;
+  Range units;
+  Index hidden;
+
+  const T* operator()(Index i) const {
+    Index row = units.begin;
+    for (; i >= units.size(); i -= units.size()) row += hidden;
+    return weights(row + i);
+  }
+};
 
 template <class T>
 class Forward {
  public:
-  Forward(const Sweep<T>& s, Matrix<T> y, Matrix<T> c, Workspace& workspace)
-      : s_(s),
-        p_(s.problem),
-        y_(y),
-        c_(c),
-        chunk_steps_(std::max<Index>(1, chunk_rows / s.packing.pieces())),
-        recurrent_(p_.state(), p_.hidden, p_.gates(), workspace),
-        projection_(p_.hidden, p_.projection, 1, workspace),
-        bias_(sum_biases(workspace)),
-        buffers_(s.saved) {
-    if (!p_.training) {
-      const Index rows = std::min(s.packing.rows(), chunk_steps_ * s.packing.pieces());
-      buffers_ = s.lay_out(p_, rows, workspace.take<T>(rows * s.saved_width(p_)));
-    }
-    if (s.has_h0 || s.packing.longest() > 1) recurrent_.pack(s.matrix(s.weights.weight_hh).t());
-    if (p_.projection) projection_.pack(s.matrix(s.weights.weight_hr).t());
+  Forward(const Worker<T>& me, const Sweep<T>& s, const SweepResults<T>& out)
+      : me_(me),
+        s_(s),
+        out_(out),
+        input_(gates_of(s.weights.weight_ih)),
+        recurrent_(gates_of(s.weights.weight_hh)),
+        projection_(matrix_of<T>(s.weights.weight_hr).from(me.states.begin, 0), p_.hidden,
+                    me.states.size(), me.own(me.plan.turned).data) {
+    me.pack(input_, me.plan.input_panels);
+    me.pack(recurrent_, me.plan.recurrent_panels);
+    me.pack(projection_, me.plan.projection_panels);
+    me.wait_for_packing();
   }
 
-  void run() {
-    const Index steps = s_.packing.longest();
-    const int threads = threads_for(static_cast<double>(std::max<Index>(s_.packing.pieces(), 4) *
-                                                        s_.gate_width() * p_.state()));
-    for (Index begin = 0; begin < steps; begin += chunk_steps_) {
-      const Index end = std::min(steps, begin + chunk_steps_);
-      const Index first_row = s_.packing.offsets[std::min(s_.step_at(begin), s_.step_at(end - 1))];
-      const Index end_row =
-          s_.packing.offsets[std::max(s_.step_at(begin), s_.step_at(end - 1)) + 1];
-      const Index shift = p_.training ? 0 : first_row;
-      Product<T>{end_row - first_row, s_.gate_width(), s_.input(), s_.x.from(first_row, 0),
-                 s_.matrix(s_.weights.weight_ih).t()}
-          .spread_into(gates().from(first_row - shift, 0), Product<T>::Mode::overwrite);
-      in_team(threads, [&](Member me) {
-        const Patch units(me, s_.packing.pieces(), p_.hidden, kernels_.panel_width);
-        const Patch states(me, s_.packing.pieces(), p_.state(), kernels_.panel_width);
-        for (Index count = begin; count < end; ++count) step(me, count, shift, units, states);
-      });
+  void run(Ranks ranks) {
+    const Matrix<T> sums = me_.own(me_.plan.input_sums);
+    const States<const T>& initial = shape_.carried == cells::Carried::h ? s_.h0 : s_.c0;
+    for (Index i = 0; i < ranks.count; ++i) {
+      std::fill_n(carried_(i), carried_.stride, T{0});
+      initial.read(ranks[i], me_.units, carried_(i));
+    }
+    const Index steps = s_.packing.lengths[ranks[0]];
+    const auto active = [&](Index t) { return ranks.below(s_.packing.active(t)); };
+    for (Index count = 0, end = 0; count < steps;) {
+      const T* x[block_size];
+      Index rows = 0;
+      for (; end < steps && rows + active(s_.step_at(end, steps)) <= me_.plan.chunk; ++end) {
+        const Index t = s_.step_at(end, steps);
+        for (Index i = 0, n = active(t); i < n; ++i) x[rows++] = s_.x(s_.row(t, ranks[i]));
+      }
+      input_.multiply({sums.data, sums.stride}, {x, rows, 0, s_.weights.weight_ih.shape[1]});
+      for (Index row = 0; count < end; ++count) {
+        const Index t = s_.step_at(count, steps), n = active(t);
+        step(t, {ranks.first, ranks.stride, n}, sums.from(row, 0), count == 0 && !s_.h0.rows.data);
+        row += n;
+      }
+    }
+    for (Index i = 0; i < ranks.count; ++i) {
+      const Index last = s_.reverse ? 0 : s_.packing.lengths[ranks[i]] - 1;
+      out_.h.write(ranks[i], me_.states, s_.y(s_.row(last, ranks[i])) + me_.states.begin);
+      out_.c.write(ranks[i], me_.units, carried_(i));
     }
   }
 
  private:
-  Matrix<T> gates() const { return {buffers_.gates, s_.gate_width()}; }
+  using Gates = Factor<T, true, GateRows<T>>;
 
-  const T* sum_biases(Workspace& workspace) const {
-    const Index width = s_.gate_width();
-    T* sum = workspace.take<T>(width + p_.hidden);
-    std::fill_n(sum, width + p_.hidden, T{0});
-    if (!p_.bias) return sum;
-    const T* input = static_cast<const T*>(s_.weights.bias_ih.data);
-    const T* recurrent = static_cast<const T*>(s_.weights.bias_hh.data);
-    for (Index i = 0; i < width; ++i) {
-      sum[i] += input[i];
-      sum[p_.cell == Cell::gru && i >= 2 * p_.hidden ? i + p_.hidden : i] += recurrent[i];
-    }
-    return sum;
+  Gates gates_of(const ConstTensor& weights) const {
+    return {{matrix_of<T>(weights), me_.units, p_.hidden},
+            weights.shape[1],
+            shape_.gates * me_.units.size(),
+            me_.own(me_.plan.turned).data};
   }
 
-  /// `shift` is the row with which the buffers begin.
-  void step(Member me, Index count, Index shift, const Patch& units, const Patch& states) const {
-    const Index t = s_.step_at(count), row = s_.packing.offsets[t];
-    const Range ranks = units.rows_below(s_.packing.active(t));
-    const Matrix<T> sums = gates().from(row - shift, 0);
-    const Matrix<T> extra = Matrix<T>{buffers_.extra, p_.hidden}.from(row - shift, 0);
-    const Matrix<T> out = p_.projection
-                              ? Matrix<T>{buffers_.unprojected, p_.hidden}.from(row - shift, 0)
-                              : y_.from(row, 0);
-    const auto h_before = [&](Index rank) { return s_.before(y_, s_.h0, t, rank); };
+  const T* own_part(const ConstTensor& bias) const {
+    return bias ? static_cast<const T*>(bias.data) + me_.units.begin : nullptr;
+  }
 
-    if (p_.cell == Cell::gru) clear(extra, ranks, units.columns);
-    for (Index gate = 0; gate < p_.gates() && (count > 0 || s_.has_h0); ++gate) {
-      const bool apart = p_.cell == Cell::gru && gate == 2;
-      recurrent_.multiply(apart ? extra : sums.from(0, gate * p_.hidden), ranks, units.columns,
-                          gate, h_before);
+  /// Where the cell's output goes.
+  T* output(Index row, Index i) const {
+    if (!p_.projection) return out_.y(row);
+    if (s_.saved.data) return s_.saved(row + 1) - p_.hidden;
+    const Index group = me_.direction * me_.plan.groups + me_.group;
+    return me_.shared(me_.plan.unprojected)(group * me_.plan.batch + i);
+  }
+
+  void step(Index t, Ranks ranks, Matrix<const T> input_sums, bool from_zeros) {
+    const Matrix<T> sums = me_.own(me_.plan.recurrent_sums);
+    if (from_zeros) {
+      std::fill_n(sums.data, ranks.count * sums.stride, T{0});
+    } else {
+      const auto h = [&](Index i) { return s_.h_before(t, ranks[i]); };
+      recurrent_.multiply({sums.data, sums.stride}, h, ranks.count);
     }
-    for (Index rank = ranks.begin; rank < ranks.end; ++rank) {
-      const bool lstm = p_.cell == Cell::lstm;
-      kernels_.step(
-          p_.cell,
-          {sums.row(rank), extra.row(rank), lstm ? c_.row(rank) : h_before(rank), out.row(rank)},
-          bias_, {p_.hidden, units.columns.begin, units.columns.end});
-      if (lstm) {
-        std::copy_n(extra.row(rank) + units.columns.begin, units.columns.size(),
-                    c_.row(rank) + units.columns.begin);
-      }
+    const Index first = me_.units.begin;
+    for (Index i = 0; i < ranks.count; ++i) {
+      const Index row = s_.row(t, ranks[i]);
+      kernels_.step(p_.cell,
+                    {me_.units.size(), p_.hidden, input_sums(i), sums(i),
+                     own_part(s_.weights.bias_ih), own_part(s_.weights.bias_hh), carried_(i),
+                     output(row, i) + first, s_.saved.data ? s_.saved(row) + first : nullptr});
     }
-    me.barrier();
+    me_.wait_for_group();
     if (!p_.projection) return;
 
-    const Range projected = states.rows_below(s_.packing.active(t));
-    clear(y_.from(row, 0), projected, states.columns);
-    projection_.multiply(y_.from(row, 0), projected, states.columns, 0,
-                         [&](Index rank) { return out.row(rank); });
-    me.barrier();
+    const auto unprojected = [&](Index i) { return output(s_.row(t, ranks[i]), i); };
+    projection_.multiply({sums.data, sums.stride}, unprojected, ranks.count);
+    for (Index i = 0; i < ranks.count; ++i) {
+      std::copy_n(sums(i), me_.states.size(), out_.y(s_.row(t, ranks[i])) + me_.states.begin);
+    }
+    me_.wait_for_group();
   }
 
   const Kernels<T>& kernels_ = kernels<T>();
+  const Worker<T>& me_;
   const Sweep<T>& s_;
-  const RnnProblem& p_;
-  Matrix<T> y_, c_;
-  Index chunk_steps_;
-  Panels<T> recurrent_, projection_;
-  const T* bias_;
-  typename Sweep<T>::Saved buffers_;
+  const SweepResults<T>& out_;
+  const RnnProblem& p_ = s_.problem;
+  const cells::Shape shape_ = cells::shape_of(p_.cell);
+  const Matrix<T> carried_ = me_.own(me_.plan.carried);
+  Gates input_, recurrent_;
+  Factor<T, true> projection_;
 };
 
 }  // namespace
 
 template <class T>
-void sweep_forward(const Sweep<T>& sweep, Matrix<T> y, Matrix<T> c, Workspace& workspace) {
-  Workspace scratch = workspace.nested();
-  Forward<T>(sweep, y, c, scratch).run();
+void sweep_forward(const Worker<T>& worker, const Sweep<T>& sweep, const SweepResults<T>& out) {
+  Forward<T> forward(worker, sweep, out);
+  worker.each_batch(sweep.packing, [&](Ranks ranks) { forward.run(ranks); });
 }
 
-template void sweep_forward(const Sweep<float>&, Matrix<float>, Matrix<float>, Workspace&);
-template void sweep_forward(const Sweep<double>&, Matrix<double>, Matrix<double>, Workspace&);
+template void sweep_forward(const Worker<float>&, const Sweep<float>&, const SweepResults<float>&);
+template void sweep_forward(const Worker<double>&, const Sweep<double>&,
+                            const SweepResults<double>&);
 
 }  // namespace unspool::cpu

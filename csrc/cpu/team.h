@@ -1,13 +1,12 @@
-// Threads, from OpenMP where the compiler has it. OMP_NUM_THREADS sets their number.
+// Threads, from OpenMP where the compiler has it. PyTorch's come from there too, so the two share
+// one pool, and neither's threads spin while the other's work.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <functional>
 
 #include "base/views.h"
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
 namespace unspool::cpu {
 
@@ -23,37 +22,39 @@ inline Range part_of(Index total, Index parts, Index index, Index grain = 1) {
           std::min(total, grains * (index + 1) / parts * grain)};
 }
 
-/// How many threads are worth waking for `work` multiply-adds between two barriers.
-int threads_for(double work);
+/// One of the threads that run a task together.
+class Thread {
+ public:
+  /// How often a thread has come to a barrier. Only it writes this, so arrivals do not contend.
+  struct alignas(128) Arrivals {
+    std::atomic<Index> count{0};
+  };
 
-struct Member {
-  int index, count;
+  Thread(Index index, Arrivals* all) : index(index), all_(all) {}
 
-  void barrier() const {
-#ifdef _OPENMP
-#pragma omp barrier
-#endif
-  }
+  /// A barrier for some threads, this one among them. They must have been to equally many.
+  void wait_for(Range threads) const;
+
+  const Index index;
+
+ private:
+  Arrivals* all_;
 };
 
-/// Runs `body(Member)` on up to `threads` threads. It must not throw, so it must not allocate.
-template <class Body>
-void in_team([[maybe_unused]] int threads, Body body) {
-#ifdef _OPENMP
-#pragma omp parallel num_threads(threads)
-  body(Member{omp_get_thread_num(), omp_get_num_threads()});
-#else
-  body(Member{0, 1});
-#endif
-}
+class Team {
+ public:
+  /// Zero leaves the number of threads to OpenMP.
+  explicit Team(int threads);
 
-/// Runs `body(task, thread)` for each task. Tasks may differ in cost.
-template <class Body>
-void share_tasks(Index tasks, int threads, Body body) {
-  std::atomic<Index> next{0};
-  in_team(threads, [&](Member me) {
-    for (Index task = next++; task < tasks; task = next++) body(task, me.index);
-  });
-}
+  Index size() const { return size_; }
+  /// How many threads are worth waking for `work` multiply-adds.
+  Index worth(double work) const;
+
+  /// Runs `body` on `workers` threads at once. It must not throw, so it must not allocate.
+  void run(Index workers, const std::function<void(Thread)>& body) const;
+
+ private:
+  int size_ = 1;
+};
 
 }  // namespace unspool::cpu

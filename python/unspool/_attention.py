@@ -82,7 +82,10 @@ def attention(
     )
     out: Array = _empty(framework, call.shape(), q, call.heads_inside()[0])
     options = options_of(_OP, engine, tf32, deterministic, tune)
-    context, recorded = core.Context(stream, framework.lender(q), *options), _tape.blank(_OP, tape)
+    context, recorded = (
+        core.Context(stream, framework.lender(q), framework.threads(), *options),
+        _tape.blank(_OP, tape),
+    )
     call.forward(context, recorded, framework.export(out))
     framework.finish(q)
     if tape is not None:
@@ -98,7 +101,7 @@ def attention_backward(tape: Tape, dout: Array) -> AttentionGradients[Array]:
         for array, inside in zip((q, k, v), call.heads_inside(), strict=True)
     ]
     call.backward(
-        core.Context(framework.stream(q), framework.lender(q)),
+        core.Context(framework.stream(q), framework.lender(q), framework.threads()),
         recorded,
         framework.export(out),
         export("attention_backward", "dout", dout),

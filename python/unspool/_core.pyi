@@ -23,6 +23,7 @@ class Context:
         self,
         stream: int,
         lender: object,
+        threads: int,
         engine: str = "",
         tf32: bool = False,
         deterministic: bool = False,

@@ -47,6 +47,10 @@ class Framework(abc.ABC):
         """Who lends scratch memory, as `core.Context` takes it. None leaves it to the library."""
         return None
 
+    def threads(self) -> int:
+        """How many the CPU engine may take. Zero leaves it to OpenMP."""
+        return 0
+
     def finish(self, like: Any) -> None:
         """Makes the results safe to hand to the caller."""
         return
@@ -132,6 +136,9 @@ class PyTorch(Framework):
         return (
             int(self.torch._C._cuda_getCurrentRawStream(like.get_device())) if like.is_cuda else 0
         )
+
+    def threads(self) -> int:
+        return int(self.torch.get_num_threads())
 
     def lender(self, like: Any) -> object:
         if not like.is_cuda:

@@ -3,9 +3,6 @@
 import os
 import sys
 
-# The compiled module links against the OpenBLAS that this import maps.
-import scipy_openblas32  # type: ignore[import-untyped, import-not-found, unused-ignore]  # noqa: F401
-
 from unspool import _core as core
 
 __all__ = ["core"]

@@ -196,7 +196,7 @@ def _forward(
     c = framework.empty(c_shape, x) if c_shape else None
     recorded = _tape.blank(op, tape)
     call.forward(
-        core.Context(stream, framework.lender(x), *options),
+        core.Context(stream, framework.lender(x), framework.threads(), *options),
         recorded,
         framework.export(y),
         framework.export(h),
@@ -215,7 +215,7 @@ def _backward(op: str, tape: Tape, dy: Any, dh: Any, dc: Any, weights: bool) -> 
     dc0 = framework.empty(c_shape, x) if c_shape else None
     packed = framework.empty((read.native.packed_size(),), x) if weights else None
     call.backward(
-        core.Context(framework.stream(x), framework.lender(x)),
+        core.Context(framework.stream(x), framework.lender(x), framework.threads()),
         recorded,
         framework.export(y),
         export(name, "dy", dy),

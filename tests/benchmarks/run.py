@@ -5,6 +5,7 @@ import statistics
 import warnings
 
 import contenders
+import cpu
 import drop_in
 import engines
 import first_calls
@@ -27,23 +28,20 @@ def memory(result):
     return f"{result.peer_bytes / 1e6:.2f} / {result.our_bytes / 1e6:.2f}"
 
 
-def recurrent_suite(device, dtype, options):
-    on_gpu = device == "cuda"
-    where = "GPU" if on_gpu else f"{torch.get_num_threads()} threads"
+def recurrent_suite(dtype, options):
     passes = ["module_inference" if options.modules else "inference"]
     passes += [] if options.inference else ["training"]
-    extras = ["engine", "MB"] * on_gpu
+    extras = ["engine", "MB"]
     columns = (c for name in passes for c in (f"{name}, ms: torch / ours", "speed-up", *extras))
-    table(f"Recurrent, {str(dtype).removeprefix('torch.')}, {where}", "workload", *columns)
+    table(f"Recurrent, {str(dtype).removeprefix('torch.')}, GPU", "workload", *columns)
 
     def measured(workload, name):
-        both = contenders.Recurrent(workload, device, dtype, options.engine if on_gpu else None)
-        rounds = options.rounds if on_gpu else options.cpu_rounds
+        both = contenders.Recurrent(workload, "cuda", dtype, options.engine)
         with torch.set_grad_enabled(name.startswith("training")):
-            return race(workload.name, *getattr(both, name)(), device, rounds)
+            return race(workload.name, *getattr(both, name)(), "cuda", options.rounds)
 
     def cells(*results):
-        return (c for r in results for c in (*timing(r), *[r.engine, memory(r)] * on_gpu))
+        return (c for r in results for c in (*timing(r), r.engine, memory(r)))
 
     results = []
     for workload in workloads.RECURRENT:
@@ -119,7 +117,8 @@ def main():
     )
     parser.add_argument("--engine", help="the GPU engine to time, such as cuda or cudnn:standard")
     parser.add_argument("--rounds", type=int, default=15, help="samples of each side on a GPU")
-    parser.add_argument("--cpu-rounds", type=int, default=5, help="and on the CPU")
+    parser.add_argument("--cpu-rounds", type=int, default=5, help="and in the ppo suite")
+    cpu.add_options(parser)
     options = parser.parse_args()
     info = unspool.info()
     no_gpu = info.engines["cudnn"] or (None if torch.cuda.is_available() else "PyTorch has no GPU")
@@ -149,9 +148,9 @@ def main():
         elif suite == "cells":
             drop_in.cell_suite("cuda", torch.float16, options.rounds)
         elif suite == "cpu":
-            recurrent_suite("cpu", torch.float32, options)
+            cpu.suite(options)
         else:
-            recurrent_suite("cuda", getattr(torch, suite), options)
+            recurrent_suite(getattr(torch, suite), options)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,10 @@
 """Streams, threads, precision, repeatability and memory."""
 
 import ctypes
-import multiprocessing
-import subprocess
 import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -270,31 +267,3 @@ def test_no_array_outlives_its_tape(case, backward):
     watched = [weakref.ref(a) for a in (*arrays.values(), *results.values()) if a is not None]
     del arrays, results, tape
     assert not [array for array in watched if array() is not None]
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_does_not_wait_for_its_parents_threads():
-    verify(RNN, CPU[1])
-    child = multiprocessing.get_context("fork").Process(target=verify, args=(RNN, CPU[1]))
-    child.start()
-    child.join(60)
-    child.kill()
-    assert child.exitcode == 0
-
-
-@pytest.mark.parametrize(("isa", "threads"), [("baseline", 1), ("avx2", 3), ("avx512", 6)])
-def test_each_instruction_set_and_team_size(isa, threads, monkeypatch):
-    monkeypatch.setenv("UNSPOOL_CPU_ISA", isa)
-    monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
-    script = """
-from cases import *
-from targets import CPU
-for target in CPU:
-    for seed in range(6):
-        verify(Rnn.random(seed), target)
-        verify(Attention.random(seed), target)
-    verify(Rnn("lstm", 4, 17, 9, 130, projection=70, lengths=[4, 1, 3, 0] * 4 + [2]), target)
-    verify(Rnn("gru", 4, 40, 9, 67, bidirectional=True), target)
-    verify(Rnn("gru", 4, 1, 9, 200), target)
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)

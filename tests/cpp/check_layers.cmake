@@ -2,7 +2,7 @@
 # usage: cmake -DROOT=csrc -P check_layers.cmake
 
 # Each folder may use those on the lines before its own. So no engine knows another.
-set(layers "include" "base" "gpu" "engine" "cpu cuda cudnn" "core" "bindings")
+set(layers "include" "base" "cells" "gpu" "engine" "cpu cuda cudnn" "core" "bindings")
 
 set(below "")
 foreach(layer IN LISTS layers)

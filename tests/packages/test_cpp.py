@@ -15,7 +15,7 @@ NINJA = "tools.cmake.cmaketoolchain:generator=Ninja"
 @pytest.fixture
 def repository(user):
     user.activate()
-    user.install("cmake", "ninja", "conan", "scipy-openblas32")
+    user.install("cmake", "ninja", "conan")
     user.variables |= {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON", "CUDAARCHS": "80-real"}
     return user.clone()
 
@@ -34,7 +34,6 @@ def test_an_install_can_be_moved_and_needs_nothing_that_built_it(user, repositor
     (repository / "test_package").rename(user.folder / "consumer")
     for folder in (repository, user.folder / "build"):
         shutil.rmtree(folder)
-    user.run("python", "-m", "pip", "uninstall", "--yes", "scipy-openblas32")
 
     user.run("cmake", "-S", "consumer", "-B", "build", "-GNinja", f"-DCMAKE_PREFIX_PATH={moved}")
     user.run("cmake", "--build", "build")

@@ -1,7 +1,9 @@
 """With the rest of PyTorch: compilation, checkpointing, autocast and switches."""
 
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -127,7 +129,7 @@ def test_distributed_data_parallel(device, tmp_path):
 
 def test_the_switches_reach_the_engines(monkeypatch):
     def options(kind):
-        return unspool.torch._switches.context("", torch.ones(1), kind)[3:5]
+        return unspool.torch._switches.context("", torch.ones(1), kind)[4:6]
 
     monkeypatch.setattr(unspool._core, "Context", lambda *arguments: arguments)
     assert options("rnn") == options("matmul") == (False, False)
@@ -170,3 +172,23 @@ def test_running_out_of_gpu_memory_is_both_kinds_of_error(gpu, too_large):
         run(*inputs)
     assert isinstance(raised.value, MemoryError)
     assert len(raised.value.args) == 1
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+@pytest.mark.parametrize("kind", ["lstm", "attention"])
+def test_the_cpu_engine_follows_set_num_threads(kind, threads):
+    """On a new thread, which has no team yet, and whose count OpenMP would take from elsewhere."""
+    lstm, x = unspool.torch.LSTM(128, 128), torch.randn(4, 8, 64, 128)
+
+    def started():
+        before = set(os.listdir("/proc/self/task"))
+        lstm(x[0]) if kind == "lstm" else attend(x, x, x)
+        return len(set(os.listdir("/proc/self/task")) - before)
+
+    usual = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(started).result() == threads - 1
+    finally:
+        torch.set_num_threads(usual)

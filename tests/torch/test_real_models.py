@@ -39,5 +39,9 @@ def test_silero_vad_hears_the_same(device):
     features = net.encoder(net.run_extractors(chunks))[..., 0]
     lstm = unspool.torch.LSTM(128, 128, device=device)
     lstm.load_state_dict({f"{name}_l0": w for name, w in net.decoder.rnn.state_dict().items()})
-    y, _ = lstm(features.to(device))
-    assert_same(net.decoder.decoder(y.cpu()[..., None]).flatten(), expected)
+    streamed, state = [], None
+    for step in features.to(device).split(1):
+        y, state = lstm(step, state)
+        streamed.append(y)
+    for y in (lstm(features.to(device))[0], torch.cat(streamed)):
+        assert_same(net.decoder.decoder(y.cpu()[..., None]).flatten(), expected)

@@ -20,7 +20,14 @@ def context(engine: str, like: Tensor, kind: Literal["rnn", "matmul"]) -> core.C
     deterministic = torch._C._get_deterministic_algorithms() or (
         kind == "rnn" and torch._C._get_cudnn_deterministic()
     )
-    return core.Context(FRAMEWORK.stream(like), FRAMEWORK.lender(like), engine, tf32, deterministic)
+    return core.Context(
+        FRAMEWORK.stream(like),
+        FRAMEWORK.lender(like),
+        FRAMEWORK.threads(),
+        engine,
+        tf32,
+        deterministic,
+    )
 
 
 def cast(operands: list[Any]) -> tuple[list[Any], torch.dtype]:
