@@ -106,10 +106,12 @@ struct Loops : Simd<T> {
     }
   }
 
-  static void multiply(Target<T> out, Block<T> a, const T* panel, Index columns, const T* next) {
+  static void multiply(Target<T> out, Block<T> a, const T* panel, Index columns, const T* next,
+                       Index next_width) {
     with_constant<tile_vectors>((columns + lanes - 1) / lanes, [&](auto vectors) {
-      // Each tile fetches its part of the next panel.
-      const Index pace = vectors * vector_bytes / ((a.count + tile_rows - 1) / tile_rows);
+      // Each tile fetches its part.
+      const Index pace = static_cast<unsigned>(next_width * sizeof(T)) /
+                         static_cast<unsigned>((a.count + tile_rows - 1) / tile_rows);
       auto* ahead = reinterpret_cast<const char*>(next);
       in_tiles<tile_rows>(out, a, [&](const Target<T>& to, const Block<T>& from, auto rows) {
         multiply_tile<rows, vectors>(to, from, panel, columns, ahead, pace);

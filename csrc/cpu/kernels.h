@@ -66,8 +66,9 @@ struct Kernels {
   Index lanes, panel_width;
 
   /// `a` times a panel: `a.size` rows of `columns` values, each padded to whole vectors. Meanwhile
-  /// it fetches as much memory from `next` into the cache.
-  void (*multiply)(Target<T> out, Block<T> a, const T* panel, Index columns, const T* next);
+  /// it fetches `a.size * next_width` values from `next` into the cache, at an even pace.
+  void (*multiply)(Target<T> out, Block<T> a, const T* panel, Index columns, const T* next,
+                   Index next_width);
   /// `a` times the transpose of `b`.
   void (*dot)(Target<T> out, Block<T> a, Block<T> b);
   /// Both write whole vectors, so `stride` must have room for them.

@@ -82,9 +82,10 @@ bool Plan::repays_packing(const RnnProblem& p, Index rows, Index depth, Index wi
   const double n = real(rows), lanes = lanes_of(p.dtype);
   const double products = real(ceil_div(p.steps * p.batch, rows * groups));
   // Dot products end in sums across lanes. Turning transposes twice, and wastes the spare lanes.
-  const double extra = rows <= few_rows ? n * (4 / real(depth) + (rows > 4 ? 0.01 : 0.003))
-                                        : n * (0.5 / real(depth) + 0.5 / real(width) + 0.003) +
-                                              (std::ceil(n / lanes) - n / lanes) / 2;
+  const double extra = rows <= few_rows
+                           ? n * (4 / real(depth) + (rows > 4 ? 0.01 : 0.003))
+                           : 0.15 + n * (0.5 / real(depth) + 0.5 / real(width) + 0.003) +
+                                 (std::ceil(n / lanes) - n / lanes) / 2;
   const bool stays_near = real(depth * width * width_of(p.dtype)) < room_for_weights();
   return products > 2 && products * real(groups) * extra > (stays_near ? 0.8 : 2.5);
 }

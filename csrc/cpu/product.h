@@ -151,7 +151,7 @@ class Factor {
                                            : panels_.row(i, 0);
         const Range c = panels_.columns(i);
         loops_.multiply(from(out, 0, c.begin), left, packed ? panels_.row(i, k.begin) : made,
-                        c.size(), next);
+                        c.size(), next, panels_.pitch(i));
       }
     }
   }
@@ -176,13 +176,15 @@ class Factor {
     }
     alignas(64) T sums[64 / sizeof(T) * turned_rows];
     const RowTable<T> result(Matrix<T>{sums, turned_rows}, 0, loops_.lanes);
+    // Each panel's product fetches a share of the rows that come next.
+    const Index share = ceil_div(loops_.lanes, left.count);
     for (Index c = 0; c < panels_.width; c += loops_.lanes) {
       const RowTable<T> rows(source_, c, std::min(panels_.width, c + loops_.lanes));
       const T* next = source_(std::min(panels_.width - 1, c + loops_.lanes));
       for (Index i = 0; i < left.count; ++i) {
         const Range r = left.columns(i);
         loops_.multiply({sums + r.begin, turned_rows}, rows.columns(0, a.size), left.row(i, 0),
-                        r.size(), next);
+                        r.size(), next + i * share * a.size, share);
       }
       loops_.transpose(out.data + c, out.stride, {result.rows, rows.count, 0, a.count});
     }
