@@ -221,6 +221,10 @@ def export_mask(op: str, name: str, array: object, framework: Framework, like: A
     return export(op, name, framework_of(op, name, array).on_host(array))
 
 
+class PinnedMaskError(core.UnsupportedError):
+    """Unlike an engine's refusal, it leaves nothing to fall back on."""
+
+
 def refuse_pinned(op: str, stream: int, **on_host: object) -> None:
     """Memory is pinned so that a CUDA graph reads it at each replay, but these are read just once.
 
@@ -232,7 +236,7 @@ def refuse_pinned(op: str, stream: int, **on_host: object) -> None:
             and core.is_capturing(stream)
             and core.is_pinned(export(op, name, array))
         ):
-            raise core.UnsupportedError(
+            raise PinnedMaskError(
                 f"{op}: {name} is in pinned memory, but a CUDA graph would keep its present "
                 "values at every replay; move it to the GPU, or if they never change, give an "
                 "unpinned copy"

@@ -121,3 +121,12 @@ def test_a_graph_refuses_masks_that_it_could_not_follow(gpu, name):
                 lstm(x, **{name: pinned})
             with pytest.warns(UserWarning, match="every replay"):
                 lstm(x, resets=torch.eye(5, 3, dtype=torch.bool))
+
+
+def test_that_refusal_is_not_left_to_pytorch(monkeypatch):
+    """Its copy of the mask would wait for the stream, and so ruin the capture."""
+    monkeypatch.setattr(unspool.torch._operator.FRAMEWORK, "stream", lambda like: 1)
+    for question in ("is_capturing", "is_pinned"):
+        monkeypatch.setattr(unspool._core, question, lambda _: True)
+    with pytest.raises(unspool.UnsupportedError, match="lengths is in pinned memory"):
+        unspool.torch.LSTM(8, 16)(torch.randn(5, 3, 8), lengths=torch.tensor([5, 2, 1]))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.nn.utils.rnn import PackedSequence
 
+from unspool._frameworks import PinnedMaskError
 from unspool._native import core
 from unspool.torch import _fallback, _layers
 from unspool.torch._identity import Alias, admit_to_compiler
@@ -77,7 +78,7 @@ class Recurrent(nn.RNNBase, metaclass=Alias):
             try:
                 y, h, c = run(_layers.fused, input, h0, c0, lengths, resets, layout, weights)
             except core.UnsupportedError as refusal:
-                if _fallback.names_an_engine(self.engine):
+                if isinstance(refusal, PinnedMaskError) or _fallback.names_an_engine(self.engine):
                     raise
                 obstacle = str(refusal)
         if obstacle is not None:
