@@ -43,7 +43,7 @@ def test_it_lasts_for_a_block_or_until_disabled():
 
 def test_it_reaches_other_threads():
     def work():
-        results.append(nn.RNN(3, 5)(torch.ones(4, 2, 3))[1].grad_fn.name())
+        results.append(type(nn.RNN(3, 5)(torch.ones(4, 2, 3))[1].grad_fn).__name__)
 
     results = []
     with enable():

@@ -10,7 +10,7 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_d
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 TRANSFORMED = "it is under torch.func or forward-mode differentiation"
@@ -49,7 +49,8 @@ def obstacle(first: Tensor, others: Iterable[object]) -> str | None:
     """Why our operators cannot take these tensors or Nones. Every call pays for this."""
     if is_transformed():
         return TRANSFORMED
-    if is_exporting():
+    # In PyTorch 2.11, Dynamo takes `is_exporting()` for true when it only compiles.
+    if torch.compiler._is_exporting_flag:
         return EXPORTED
     if first.dtype not in _DTYPES:
         return f"its input is {first.dtype}"
