@@ -21,7 +21,7 @@ sys.path.insert(0, str(ROOT / "ci"))
 from cudnn_matrix.sessions import Sessions  # noqa: E402
 from cudnn_matrix.system.files import source_files  # noqa: E402
 
-JAX, SB3 = "jax==0.10.2", "sb3-contrib==2.9.2"
+JAX, RAY, SB3 = "jax==0.10.2", "ray==2.61.0", "sb3-contrib==2.9.2"
 TORCH, TRANSFORMERS = "torch==2.13.0", "transformers==5.27.1"
 ONNX = "onnx==1.24.0", "onnxruntime==1.32.0"
 
@@ -38,7 +38,7 @@ sessions.add_hygiene()
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tool's tests, the C++ tests, and the binding tests on a CPU-only build."""
-    install(session, *requirements("."), "--editable=ci[test]", JAX, "numpy")
+    install(session, *requirements("."), "--editable=ci[test]", JAX, RAY)
     with sessions.build(session, "cpu") as build:
         build.run("python", "-m", "pytest", "--numprocesses=2", "--dist=worksteal", "tests/matrix")
         folder = build.lane.build_folder

@@ -89,11 +89,11 @@ def is_alive(pid):
         return False
 
 
-def driver(architecture):
+def driver(architecture, name="Fake"):
     source = f"""
         int cuInit(int) {{ return 0; }}
         int cuDeviceGet(int* device, int) {{ return *device = 0; }}
-        int cuDeviceGetName(char* name, int, int) {{ __builtin_strcpy(name, "Fake"); return 0; }}
+        int cuDeviceGetName(char* to, int, int) {{ __builtin_strcpy(to, "{name}"); return 0; }}
         int cuDeviceGetAttribute(int* value, int which, int) {{
           *value = which == 75 ? {architecture // 10} : {architecture % 10};
           return 0;

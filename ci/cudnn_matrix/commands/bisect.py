@@ -63,8 +63,8 @@ def bisect(
     with experiments.open_harness(running) as harness:
         criterion: bisection.Criterion = bisection.Fails(words)
         if runs:
-            trials = Trials(words, seeds_from(seed, runs), jobs, Path.cwd())
-            criterion = bisection.FailsOften(trials, harness.executor)
+            trials = Trials(words, seeds_from(seed, runs), jobs, Path())
+            criterion = bisection.FailsOften(trials)
         elif slower:
             criterion = bisection.IsSlower(experiments.plan(words, timing), results)
         elif differs:
@@ -75,5 +75,6 @@ def bisect(
         elif not running.preload:
             harness.may_build = words
         folder = experiments.output_folder("bisect", output)
-        bisection.bisect(harness, good, bad, criterion, results)
+        executors = experiments.executors(harness, running, folder)
+        bisection.bisect(bisection.home(executors, good, bad), good, bad, criterion, results)
     experiments.conclude(results, folder)

@@ -30,8 +30,9 @@ def compare(
     """Tell whether a command is slower on another cuDNN."""
     from cudnn_matrix.commands import experiments
     from cudnn_matrix.release.harness import stored_baseline
+    from cudnn_matrix.release.placements import Placement
     from cudnn_matrix.release.results import Results
-    from cudnn_matrix.release.speed import compare_speed
+    from cudnn_matrix.release.speed import time_on_one_gpu
 
     results = Results(task="compare", command=experiments.required(words))
     if len(cudnn) + bool(baseline) < 2:
@@ -39,12 +40,20 @@ def compare(
     if baseline and side_variables.baseline_env:
         raise click.UsageError("--baseline-env cannot change a stored baseline")
     plan = experiments.plan(words, timing)
-    stored = stored_baseline(baseline, list(plan.workloads), results) if baseline else None
     with experiments.open_harness(running) as harness:
         folder = experiments.output_folder("compare", output, baseline)
-        targets = harness.targets(cudnn)
-        candidates = targets if stored else targets[1:]
-        experiments.set_variables(side_variables, targets, candidates, results)
-        results.lanes = [each.record for each in targets]
-        results.comparisons = compare_speed(plan, stored or targets[0], candidates)
+        executors = experiments.executors(harness, running, folder)
+        stored = {
+            each.label: stored_baseline(baseline, list(plan.workloads), each.gpu, results)
+            for each in executors
+            if baseline
+        }
+
+        def time(sides: list[Placement], part: Results) -> None:
+            candidates = sides if stored else sides[1:]
+            experiments.set_variables(side_variables, sides, candidates, part)
+            first = stored.get(sides[0].executor.label) or sides[0]
+            part.comparisons = time_on_one_gpu(plan, first, candidates)
+
+        experiments.on_each_model(executors, cudnn, time, results, paired=not stored)
     experiments.conclude(results, folder)

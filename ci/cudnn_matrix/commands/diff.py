@@ -43,6 +43,7 @@ def diff(
     """
     from cudnn_matrix.commands import experiments
     from cudnn_matrix.release.differences import note_loud_noise
+    from cudnn_matrix.release.placements import Placement
     from cudnn_matrix.release.results import Results
 
     results = Results(task="diff", command=experiments.required(words))
@@ -51,9 +52,12 @@ def diff(
     with experiments.open_harness(running) as harness:
         folder = experiments.output_folder("diff", output)
         differ = experiments.differ(harness, words, arrays, runs, seed, jobs)
-        baseline, *candidates = targets = harness.targets(cudnn)
-        experiments.set_variables(side_variables, targets, candidates, results)
-        results.lanes = [each.record for each in targets]
-        results.differences = differ.compare(baseline, candidates)
+
+        def compare(sides: list[Placement], part: Results) -> None:
+            experiments.set_variables(side_variables, sides, sides[1:], part)
+            part.differences = differ.compare(sides[0], sides[1:])
+
+        executors = experiments.executors(harness, running, folder)
+        experiments.on_each_model(executors, cudnn, compare, results, paired=True)
     note_loud_noise(results)
     experiments.conclude(results, folder)

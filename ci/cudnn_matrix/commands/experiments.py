@@ -1,6 +1,6 @@
 """What the commands of release/ do alike: turn their options into plans, and show the verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -9,11 +9,14 @@ import click
 from cudnn_matrix.commands.options import Arrays, Running, SideVariables, Timing
 from cudnn_matrix.project.config import DiffTable, Project, WorkloadTable
 from cudnn_matrix.release.differences import Differ
+from cudnn_matrix.release.executors.local import LocalExecutor
+from cudnn_matrix.release.executors.ray_cluster import connected
 from cudnn_matrix.release.flakes import seeds_from
 from cudnn_matrix.release.harness import Harness
+from cudnn_matrix.release.jobs import Executor, side_by_side
+from cudnn_matrix.release.placements import Placement, prepare_all, share_out
 from cudnn_matrix.release.results import FILE, Results
 from cudnn_matrix.release.speed import Plan
-from cudnn_matrix.release.target import Target
 from cudnn_matrix.release.verdict import EXIT_STATUS, judged
 from cudnn_matrix.report import files, text
 from cudnn_matrix.system.errors import CannotRunError
@@ -42,6 +45,32 @@ def open_harness(running: Running) -> Iterator[Harness]:
         )
 
 
+def executors(harness: Harness, running: Running, output: Path) -> list[Executor]:
+    """This machine, or a cluster's nodes by their model of GPU. They last as the harness does."""
+    if running.ray:
+        return harness.stack.enter_context(connected(running.ray, harness, output))
+    return [LocalExecutor(harness)]
+
+
+def on_each_model(
+    executors: Sequence[Executor],
+    specs: Sequence[str],
+    experiment: Callable[[list[Placement], Results], object],
+    results: Results,
+    paired: bool,
+) -> None:
+    """Runs the experiment apart on each model of GPU, and gathers what it found in `results`."""
+
+    def run(share: tuple[Executor, list[str]]) -> Results:
+        placements = prepare_all(*share)
+        part = Results(task=results.task, lanes=[each.record for each in placements])
+        experiment(placements, part)
+        return part
+
+    for part in side_by_side(run, share_out(executors, specs, results, paired)):
+        results.include(part)
+
+
 def plan(words: Sequence[str], timing: Timing) -> Plan:
     settings = Project.around(Path.cwd()).matrix.release
     try:
@@ -53,8 +82,8 @@ def plan(words: Sequence[str], timing: Timing) -> Plan:
         timing.threshold or settings.threshold,
         timing.budget or settings.budget,
         timing.trace_variable or settings.trace_variable,
-        Path.cwd(),
-        timing.json and timing.json.resolve(),
+        Path(),
+        timing.json,
     )
 
 
@@ -64,15 +93,18 @@ def differ(
     # PyTorch would open its own cuDNN. A built lane has already taken the place of that.
     harness.preload |= arrays.layers and not harness.build
     settings = DiffTable(tuple(words), arrays.rtol, arrays.atol, arrays.layers, runs)
-    return Differ("the command", settings, seeds_from(seed, 1)[0], jobs, Path.cwd(), harness)
+    return Differ("the command", settings, seeds_from(seed, 1)[0], jobs, Path())
 
 
 def set_variables(
-    given: SideVariables, targets: Sequence[Target], candidates: Sequence[Target], results: Results
+    given: SideVariables,
+    sides: Sequence[Placement],
+    candidates: Sequence[Placement],
+    results: Results,
 ) -> None:
-    for target in targets:
-        settings = given.candidate_env if target in candidates else given.baseline_env
-        target.variables |= dict(each.split("=", 1) for each in settings)
+    for placement in sides:
+        settings = given.candidate_env if placement in candidates else given.baseline_env
+        placement.variables |= dict(each.split("=", 1) for each in settings)
     for side, added in (("baseline", given.baseline_env), ("candidate", given.candidate_env)):
         results.notes += [f"The {side} ran with {', '.join(added)}."] if added else []
 

@@ -45,12 +45,13 @@ def flake(
             "runs side by side would share --junit: write to $CUDNN_MATRIX_OUTPUT"
         )
     seeds = flakes.seeds_from(seed, runs)
-    trials = flakes.Trials(words, seeds, jobs, Path.cwd(), junit and junit.resolve())
+    trials = flakes.Trials(words, seeds, jobs, Path(), junit)
     with experiments.open_harness(running) as harness:
         folder = experiments.output_folder("flake", output)
-        targets = harness.targets(cudnn)
-        flakes.run_trials(trials, targets, harness.executor)
-    results.lanes = [each.record for each in targets]
+        executors = experiments.executors(harness, running, folder)
+        experiments.on_each_model(
+            executors, cudnn, lambda sides, _: flakes.run_trials(trials, sides), results, False
+        )
     results.flakes = flakes.flakes_of(results.lanes)
     flakes.require_opened(results.lanes)
     experiments.conclude(results, folder)

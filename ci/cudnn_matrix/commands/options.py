@@ -61,6 +61,7 @@ class Running:
     no_venv: bool
     static_cudnn: bool
     timeout: float | None
+    ray: str | None
     build: bool = True
     preload: bool = False
 
@@ -73,6 +74,11 @@ _ON_LANES = (
         type=SECONDS,
         help="The time after which a run is killed.",
         show_default=f"matrix.toml's, or {TestTable().timeout:g}",
+    ),
+    click.option(
+        "--ray",
+        type=Matching("address", r"local|auto|[^/\s]+:\d{1,5}", "local, auto or HOST:PORT"),
+        help="Run the jobs on this Ray cluster. `local` starts a private one.",
     ),
 )
 running_lanes = option_group("running", Running, *_ON_LANES)

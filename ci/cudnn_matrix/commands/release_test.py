@@ -34,5 +34,6 @@ def release_test(
 
     with experiments.open_harness(running) as harness:
         folder = experiments.output_folder("release-test", output, baseline)
-        results = run_release_test(harness, cudnn, baseline, require_gpu, folder)
+        executors = experiments.executors(harness, running, folder)
+        results = run_release_test(executors, cudnn, baseline, require_gpu, folder)
     experiments.conclude(results, folder)

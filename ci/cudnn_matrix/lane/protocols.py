@@ -1,14 +1,11 @@
-"""What varies: how a project is built, how its tests are run, and where jobs run."""
+"""What varies: how a project is built, and how its tests are run."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from cudnn_matrix.lane.environment import Environment
 from cudnn_matrix.lane.model import BuildJob, Lane, TrialCommand
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 
 class Builder(Protocol):
@@ -41,10 +38,3 @@ class Runner(Protocol):
 
     def trial(self, lane: Lane, marker: str) -> TrialCommand:
         """Runs the tests that bear `marker`."""
-
-
-class Executor(Protocol):
-    def map(
-        self, work: Callable[[Job], Result], jobs: Iterable[Job], at_once: int
-    ) -> Iterator[Result]:
-        """Does up to `at_once` jobs at a time, and yields their results in the jobs' order."""

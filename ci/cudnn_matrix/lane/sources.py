@@ -1,13 +1,15 @@
-"""A copy of the project for a build that writes among its sources."""
+"""Copies of the project: for a build that writes among its sources, and for another machine."""
 
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from cudnn_matrix.system.files import walk
 
 # What the tool keeps in build/, which may hold files of the project's too.
 _OURS = ("lanes", "envs", "results", "release-test", "wheelhouse", "nox", "CACHEDIR.TAG")
+_BUILD_MARKS = ("CMakeCache.txt", "build.ninja")
 _COMPILED = (b"\x7fELF", b"!<ar")
 
 
@@ -32,8 +34,23 @@ def fresh_copy(root: Path, copy: Path) -> Path:
     return copy
 
 
+def travelling_files(root: Path, with_builds: bool) -> Iterator[Path]:
+    """Files, links and folders. `with_builds` takes the user's own build folders along."""
+    for folder, subfolders, names in walk(root):
+        marks = [each for each in names if not (with_builds and each in _BUILD_MARKS)]
+        if folder != root and _is_of_a_tool(folder, marks, root):
+            subfolders.clear()
+            continue
+        left = {".git", *(_OURS if folder == root / "build" else ())}
+        subfolders[:] = sorted(set(subfolders) - left)
+        yield from [folder] if folder != root else []
+        for path in (folder / name for name in (*subfolders, *names) if name not in left):
+            if path.is_symlink() or path.is_file():
+                yield path
+
+
 def _is_of_a_tool(folder: Path, names: list[str], root: Path) -> bool:
-    marks = {"pyvenv.cfg", "CMakeCache.txt", "CACHEDIR.TAG", "build.ninja"}
+    marks = {"pyvenv.cfg", "CACHEDIR.TAG", *_BUILD_MARKS}
     return folder.name == "__pycache__" or not (
         marks - {"CACHEDIR.TAG"} if folder == root / "build" else marks
     ).isdisjoint(names)

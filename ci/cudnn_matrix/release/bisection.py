@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Protocol
 
 from cudnn_matrix.lane.failure import BuildError
-from cudnn_matrix.lane.protocols import Executor
 from cudnn_matrix.release import explanations, statistics
 from cudnn_matrix.release.differences import Differ
 from cudnn_matrix.release.flakes import Trials, run_trials
-from cudnn_matrix.release.harness import Harness
+from cudnn_matrix.release.jobs import Executor, Needs
+from cudnn_matrix.release.placements import Placement, Visit, can_run, identify, prepare
 from cudnn_matrix.release.reports import run_with_reports
 from cudnn_matrix.release.results import (
     Bisection,
@@ -23,7 +23,7 @@ from cudnn_matrix.release.results import (
     Step,
     Verdict,
 )
-from cudnn_matrix.release.speed import Plan, compare_speed
+from cudnn_matrix.release.speed import Plan, time_on_one_gpu
 from cudnn_matrix.release.target import NoSampleError, Target
 from cudnn_matrix.sdk.model import Version, best_match, dotted
 from cudnn_matrix.sdk.provider import Provider
@@ -37,24 +37,28 @@ CANNOT_TEST = 125
 
 
 class Criterion(Protocol):
-    def __call__(self, target: Target, end: str | None) -> Probe:
+    def __call__(self, placement: Placement, end: str | None) -> Probe:
         """Called for the end "good", the end "bad", then others. May raise NoSampleError."""
 
 
 class Builds:
-    """A target exists only once its lane is built."""
+    """A placement is prepared only once its lane is built."""
 
-    def __call__(self, target: Target, end: str | None) -> Probe:
-        target.record.evidence = "built"
-        return Probe(target.record.name, "good", "the project builds")
+    def __call__(self, placement: Placement, end: str | None) -> Probe:
+        placement.record.evidence = "built"
+        return Probe(placement.record.name, "good", "the project builds")
 
 
 @dataclass
 class Fails:
     command: Sequence[str]
 
-    def __call__(self, target: Target, end: str | None) -> Probe:
-        run, tests = run_with_reports(target, self.command, Path.cwd(), {}, None)
+    def __call__(self, placement: Placement, end: str | None) -> Probe:
+        # It may be a build, which takes all the cores that it finds.
+        return Visit("the command", self._probe, [placement], Needs(placement.executor.cores)).run()
+
+    def _probe(self, target: Target) -> Probe:
+        run, tests = run_with_reports(target, self.command, Path(), {}, None)
         detail, log = f"the command {run.ending}", abridged(run.output)
         if run.ending.status == CANNOT_TEST:
             raise NoSampleError(Status.SKIPPED, detail, log)
@@ -68,13 +72,12 @@ class Fails:
 @dataclass
 class FailsOften:
     trials: Trials
-    executor: Executor
     _ends: dict[str, tuple[int, int]] = field(default_factory=dict)
 
-    def __call__(self, target: Target, end: str | None) -> Probe:
-        run_trials(self.trials, [target], self.executor, replaying=False)
-        _raise_steps(target.record)
-        tallies = target.record.tallies.values()
+    def __call__(self, placement: Placement, end: str | None) -> Probe:
+        run_trials(self.trials, [placement], replaying=False)
+        _raise_steps(placement.record)
+        tallies = placement.record.tallies.values()
         seen = len({s for each in tallies for s in each.failing_seeds}), len(self.trials.seeds)
         detail, log = "{} of {} runs failed".format(*seen), max(each.log for each in tallies)
         if end:
@@ -85,22 +88,22 @@ class FailsOften:
             if abs(odds) < -math.log(statistics.FALSE_ALARMS):
                 raise NoSampleError(Status.INCONCLUSIVE, f"{detail}, which fits either end", log)
             is_bad = odds > 0
-        return Probe(target.record.name, "bad" if is_bad else "good", detail, log)
+        return Probe(placement.record.name, "bad" if is_bad else "good", detail, log)
 
 
 @dataclass
 class IsSlower:
     plan: Plan
     results: Results
-    _good: Target | None = None
+    _good: Placement | None = None
 
-    def __call__(self, target: Target, end: str | None) -> Probe:
+    def __call__(self, placement: Placement, end: str | None) -> Probe:
         if self._good is None:
-            self._good = target
-            return Probe(target.record.name, "good", "the baseline")
-        comparisons = compare_speed(self.plan, self._good, [target], must_open=False)
+            self._good = placement
+            return Probe(placement.record.name, "good", "the baseline")
+        comparisons = time_on_one_gpu(self.plan, self._good, [placement], must_open=False)
         _raise_steps(self._good.record)
-        _raise_steps(target.record)
+        _raise_steps(placement.record)
         self.results.comparisons += comparisons
         ratios = comparisons[0].ratios
         for verdict in (Verdict.SLOWER, Verdict.INCONCLUSIVE, None):
@@ -110,30 +113,32 @@ class IsSlower:
         detail = f"{worst.name}: {worst.verdict}, at {worst.ratio:.2f} times the time"
         if verdict is Verdict.INCONCLUSIVE:
             raise NoSampleError(Status.INCONCLUSIVE, detail)
-        return Probe(target.record.name, "bad" if verdict else "good", detail)
+        return Probe(placement.record.name, "bad" if verdict else "good", detail)
 
 
 @dataclass
 class Differs:
     differ: Differ
     results: Results
-    _good: Target | None = None
+    _good: Placement | None = None
 
-    def __call__(self, target: Target, end: str | None) -> Probe:
-        good = self._good = self._good or target
-        differences = self.differ.compare(good, [] if end == "good" else [target], must_open=False)
+    def __call__(self, placement: Placement, end: str | None) -> Probe:
+        good = self._good = self._good or placement
+        differences = self.differ.compare(
+            good, [] if end == "good" else [placement], must_open=False
+        )
         _raise_steps(good.record)
-        _raise_steps(target.record)
+        _raise_steps(placement.record)
         if not differences:
-            return Probe(target.record.name, "good", "the baseline")
+            return Probe(placement.record.name, "good", "the baseline")
         self.results.differences += differences
         worst = max(differences[0].arrays, key=lambda each: list(Finding).index(each.finding))
         detail = f"{worst.name} {explanations.array(worst)}"
         if worst.finding is Finding.UNSTEADY:
             raise NoSampleError(Status.INCONCLUSIVE, detail)
         if worst.finding is Finding.DIFFERENT:
-            return Probe(target.record.name, "bad", detail)
-        return Probe(target.record.name, "good", explanations.findings(differences[0]))
+            return Probe(placement.record.name, "bad", detail)
+        return Probe(placement.record.name, "good", explanations.findings(differences[0]))
 
 
 def _raise_steps(record: LaneRecord) -> None:
@@ -159,9 +164,15 @@ def narrow(count: int, finding_of: Callable[[int], str]) -> range:
     return range(good + 1, bad + 1)
 
 
-def bisect(harness: Harness, good: str, bad: str, criterion: Criterion, results: Results) -> None:
-    provider = harness.provider
-    first, last = (provider.identify(each)[1].version for each in (good, bad))
+def home(executors: Sequence[Executor], good: str, bad: str) -> Executor:
+    """A search stays on one model of GPU: the first that can run both ends."""
+    able = (e for e in executors if not executors[1:] or (can_run(e, good) and can_run(e, bad)))
+    return next(able, executors[0])
+
+
+def bisect(executor: Executor, good: str, bad: str, criterion: Criterion, results: Results) -> None:
+    provider = executor.harness.provider
+    first, last = (each.version for each in identify(executor, [good, bad]))
     if first[:3] == last[:3]:
         raise CannotRunError(f"--good and --bad are both cuDNN {dotted(first[:3])}")
     versions = [first, *_between(provider, first, last, results), last]
@@ -173,11 +184,11 @@ def bisect(harness: Harness, good: str, bad: str, criterion: Criterion, results:
     def finding_of(index: int, end: str | None = None) -> str:
         nonlocal refusal_is_bad, building_is_bad
         try:
-            target = harness.target(specs[index], names[index])
-            results.lanes.append(target.record)
-            probe = criterion(target, end)
+            placement = prepare(executor, specs[index], names[index])
+            results.lanes.append(placement.record)
+            probe = criterion(placement, end)
             # A program may do without a cuDNN that it cannot use, which does not make that good.
-            if probe.finding == "good" and results.lanes[0].mapped and not target.record.mapped:
+            if probe.finding == "good" and results.lanes[0].mapped and not placement.record.mapped:
                 raise NoSampleError(Status.INCONCLUSIVE, "the command mapped no cuDNN")
         except NoSampleError as error:
             # If the bad end is refused, that refusal is what is sought.

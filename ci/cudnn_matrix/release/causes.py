@@ -54,7 +54,9 @@ def replay(results: Results, check: Check) -> str:
     if results.task != "release-test" or not check.lanes or not names.issuperset(check.lanes):
         return shlex.join(results.invocation)
     # A baseline comes first. Merging numbers a lane that ran on several machines.
-    specs = dict.fromkeys(re.sub(r" \(result \d+\)$", "", each) for each in reversed(check.lanes))
+    # A cluster adds its model of GPU.
+    added = r"( \[[^]]+\])?( \(result \d+\))?$"
+    specs = dict.fromkeys(re.sub(added, "", each) for each in reversed(check.lanes))
     options = [word for spec in specs for word in ("--cudnn", spec)]
     options += [each for each in ("--no-venv", "--static-cudnn") if each in results.invocation]
     # Into another folder, or it would replace the results that it is to explain.

@@ -3,8 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 from cudnn_matrix.lane.variables import runtime_variables
+from cudnn_matrix.release.harness import Harness
+from cudnn_matrix.release.jobs import Job, Needs
+from cudnn_matrix.release.placements import Placement
 from cudnn_matrix.release.results import Cell, Outcome, Status, Step
 from cudnn_matrix.release.target import Run, Target, listed
 from cudnn_matrix.sdk.model import Version, parse_version
@@ -12,10 +17,36 @@ from cudnn_matrix.sdk.provider import Runtime
 from cudnn_matrix.system.errors import CannotRunError
 from cudnn_matrix.system.logs import abridged
 
+STAGE = "other cuDNNs"
+
 
 def is_compatible(built: Version, running: Version) -> bool:
     """NVIDIA's rule: the same major, and a minor that is at least the build's."""
     return built[0] == running[0] and running[1:2] >= built[1:2]
+
+
+def cross_all(
+    probe: Sequence[str], builds: Sequence[Placement], runtimes: Sequence[Placement]
+) -> list[Cell]:
+    if not builds:
+        return []
+    executor, pairs = builds[0].executor, list(product(builds, runtimes))
+    needs = Needs(gpu=1 / executor.cores)
+    jobs = (
+        Job(STAGE, partial(_crossed, probe, a.spec, a.record.name, b.spec, b.record.name), needs)
+        for a, b in pairs
+    )
+    cells = []
+    for (build, _), (node, cell) in zip(pairs, executor.map(jobs, executor.cores), strict=True):
+        build.note_node(STAGE, node)
+        cells.append(cell)
+    return cells
+
+
+def _crossed(
+    probe: Sequence[str], spec: str, name: str, other_spec: str, other_name: str, harness: Harness
+) -> Cell:
+    return cross(probe, harness.target(spec, name, {}), other_name, harness.runtime(other_spec))
 
 
 def cross(probe: Sequence[str], build: Target, name: str, runtime: Runtime) -> Cell:

@@ -35,12 +35,8 @@ def merge(paths: Sequence[Path], wanted: Sequence[str]) -> Results:
         merged.invocation = first.invocation
     for number, part in enumerate(parts, 1):
         _tell_apart(part, {lane.name for lane in merged.lanes}, number)
-        merged.notes += [each for each in part.notes if each not in merged.notes]
-        merged.steps += [s for s in part.steps if s not in merged.steps]
-        merged.lanes += [lane for lane in part.lanes if lane.steps != [_MISSING]]
-        merged.grid += part.grid
-        merged.comparisons += part.comparisons
-        merged.differences += part.differences
+        part.lanes = [lane for lane in part.lanes if lane.steps != [_MISSING]]
+        merged.include(part)
     present = {lane.name for lane in merged.lanes}
     wanted = wanted or (first.declared if present & set(first.declared) else [])
     merged.lanes += [LaneRecord(name, steps=[_MISSING]) for name in wanted if name not in present]

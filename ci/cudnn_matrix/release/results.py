@@ -144,6 +144,8 @@ class LaneRecord(Struct):
     seeds: list[int] = field(default_factory=list)
     tallies: dict[str, Tally] = field(default_factory=dict)
     timings: dict[str, Timing] = field(default_factory=dict)
+    # On a cluster, the nodes that did each kind of job.
+    nodes: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Cell(Struct):
@@ -307,6 +309,15 @@ class Results(Struct, kw_only=True):
     flakes: list[Flake] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
     bisection: Bisection | None = None
+
+    def include(self, part: "Results") -> None:
+        """Adds what other machines found. Failure rates must then be compared anew."""
+        self.notes += [each for each in part.notes if each not in self.notes]
+        self.steps += [each for each in part.steps if each not in self.steps]
+        self.lanes += part.lanes
+        self.grid += part.grid
+        self.comparisons += part.comparisons
+        self.differences += part.differences
 
 
 def readable(results: Results) -> Results:

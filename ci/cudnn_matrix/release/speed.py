@@ -2,13 +2,18 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+
+from msgspec import structs
 
 from cudnn_matrix.project.config import WorkloadTable
 from cudnn_matrix.release.blame.accounting import account
 from cudnn_matrix.release.blame.tracing import profile
 from cudnn_matrix.release.figures import in_unit_of, read_figures
+from cudnn_matrix.release.jobs import Needs
+from cudnn_matrix.release.placements import Placement, Visit
 from cudnn_matrix.release.results import (
     Comparison,
     LaneRecord,
@@ -33,7 +38,7 @@ class Plan:
     threshold: float
     budget: float
     trace_variable: str | None
-    # None is an empty folder.
+    # None is an empty folder, for the workloads of matrix.toml.
     cwd: Path | None = None
     # A file of figures that the command writes.
     json: Path | None = None
@@ -112,6 +117,31 @@ class _Sampler:
             if spelt or 0.1 < series.values[0] / model.values[0] < 10:
                 self._models[name] = model = Series(series.unit, model.higher_is_better, [1])
         return in_unit_of(name, series, model)
+
+
+def time_on_one_gpu(
+    plan: Plan,
+    baseline: Placement | LaneRecord,
+    candidates: Sequence[Placement],
+    must_open: bool = True,
+) -> list[Comparison]:
+    """All rounds are one job, which has a GPU and its cores to itself."""
+    stored = baseline if isinstance(baseline, LaneRecord) else None
+    sides = [*([baseline] if isinstance(baseline, Placement) else []), *candidates]
+    work = partial(_timed, plan, stored, must_open)
+    return Visit("timing", work, sides, Needs(sides[0].executor.cores)).run()
+
+
+def _timed(
+    plan: Plan, stored: LaneRecord | None, must_open: bool, *targets: Target
+) -> list[Comparison]:
+    if plan.cwd is None:
+        rooted = {
+            name: structs.replace(table, run=targets[0].rooted(table.run))
+            for name, table in plan.workloads.items()
+        }
+        plan = replace(plan, workloads=rooted)
+    return compare_speed(plan, stored or targets[0], targets[0 if stored else 1 :], must_open)
 
 
 def compare_speed(

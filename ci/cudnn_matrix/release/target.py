@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from cudnn_matrix.analysis.binaries import needing
+from cudnn_matrix.lane.model import Lane
 from cudnn_matrix.lane.variables import BUILD_VARIABLE
 from cudnn_matrix.project.config import Project
 from cudnn_matrix.release.results import LaneRecord, Status, Step
@@ -46,6 +47,9 @@ class NoSampleError(Exception):
         super().__init__(detail)
         self.status, self.log = status, abridged(log)
 
+    def __reduce__(self) -> tuple[type["NoSampleError"], tuple[Status, str, str]]:
+        return NoSampleError, (self.status, str(self), self.log)
+
     def step(self, name: str) -> Step:
         return Step(name, self.status, str(self), self.log)
 
@@ -69,19 +73,18 @@ class Target:
     timeout: float
     # The flags that make this target again.
     options: list[str]
-    # The lane's interpreter, if it was built.
-    python: Path | None
+    # If it was built.
+    lane: Lane | None
     # Once a run has passed, words of refusal in a later one are only a warning beside its fault.
     accepted: bool = False
-    hangs: int = 0
     # The samples that mapped cuDNN.
     openings: int = 0
 
     @contextmanager
     def attempt(self, command: Sequence[str], cwd: Path | None, extra: Env) -> Iterator[Run]:
         """Runs in `cwd`, or in an empty folder. `{output}` in `extra` stands for Run.folder."""
-        if self.python and command[0] == "python":
-            command = [str(self.python), *command[1:]]
+        if self.lane and command[0] == "python":
+            command = [str(self.lane.environment.python), *command[1:]]
         if build := self.variables.get(BUILD_VARIABLE):
             command = [word.replace("{build}", build) for word in command]
         with tempfile.TemporaryDirectory() as scratch:
@@ -90,7 +93,7 @@ class Target:
             empty.mkdir()
             own = {name: value.replace("{output}", str(folder)) for name, value in extra.items()}
             variables = self.variables | own | {"CUDNN_MATRIX_OUTPUT": str(folder)}
-            ending = watch(command, variables, cwd or empty, log, self.timeout)
+            ending = watch(command, variables, (cwd or empty).absolute(), log, self.timeout)
             if "--preload" in self.options and not _asked_for_cudnn(ending):
                 ending = replace(ending, mapped=frozenset(filter(self.is_foreign, ending.mapped)))
             output = tail(log, MAX_OUTPUT)
@@ -104,18 +107,20 @@ class Target:
             if foreign := self.foreign(run.ending.mapped):
                 others = listed(foreign)
                 detail = f"asked for cuDNN {self.record.cudnn}, but the command mapped {others}"
-                if "--preload" not in self.options and not self.python:
+                if "--preload" not in self.options and not self.lane:
                     detail += " (try --preload)"
                 raise NoSampleError(Status.ERROR, detail, run.output)
             self.accepted |= run.ending.status == 0
-            self.hangs += run.ending.status is None
             self.openings += bool(run.ending.mapped)
             if run.refusal and not self.accepted:
-                detail = f"cuDNN {self.record.cudnn} was refused: {run.refusal}"
-                raise NoSampleError(Status.INCOMPATIBLE, detail, run.output)
+                raise refused(self.record, run.refusal, run.output)
             if run.ending.mapped and self.record.evidence == "none":
                 self.record.evidence = "loaded"
             yield run
+
+    def rooted(self, command: Sequence[str]) -> tuple[str, ...]:
+        """A command of matrix.toml, with the project's root on this machine."""
+        return tuple(word.replace("{root}", str(self.project.root)) for word in command)
 
     def is_foreign(self, file: Path) -> bool:
         return not _owns(self.runtime.cudnn, file)
@@ -135,6 +140,10 @@ class Target:
                 start = output.rfind("\n", 0, found.start()) + 1
                 return output[start : start + 500].partition("\n")[0].strip() or found[0]
         return None
+
+
+def refused(record: LaneRecord, refusal: str, log: str) -> NoSampleError:
+    return NoSampleError(Status.INCOMPATIBLE, f"cuDNN {record.cudnn} was refused: {refusal}", log)
 
 
 def unopened(name: str, who: str = "the command") -> Step:

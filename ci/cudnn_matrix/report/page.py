@@ -9,7 +9,7 @@ from cudnn_matrix.release.causes import causes, faults, replay
 from cudnn_matrix.release.results import Results, Status
 from cudnn_matrix.release.verdict import Check, checks, reason
 from cudnn_matrix.report import overview
-from cudnn_matrix.report.tables import Plot, lanes, outcomes
+from cudnn_matrix.report.tables import Plot, lanes, nodes, outcomes
 from cudnn_matrix.system.logs import lines_of
 
 _WIDTH, _MARGIN, _TICK_GAP = 240, 16, 32
@@ -59,7 +59,7 @@ def page(results: Results) -> str:
         # The releases that a bisection tried have a table of their own.
         grid=None if results.bisection else overview.grid(results),
         failures=failures,
-        tables=[each for each in [*outcomes(results), lanes(results)] if each.rows],
+        tables=[each for each in [*outcomes(results), lanes(results), nodes(results)] if each.rows],
         logs=[(title, log) for title, log in logs if log],
         anchor=lambda check: anchors.get(_identity(check)),
         replay=lambda check: replay(results, check),

@@ -61,7 +61,9 @@ _COLOURS = {
 
 
 def tables(results: Results) -> list[Table]:
-    return [each for each in (lanes(results), _steps(results)) if each.rows] + outcomes(results)
+    return [
+        each for each in (lanes(results), nodes(results), _steps(results)) if each.rows
+    ] + outcomes(results)
 
 
 def outcomes(results: Results) -> list[Table]:
@@ -80,6 +82,15 @@ def lanes(results: Results) -> Table:
         for lane in results.lanes
     ]
     return Table("Lanes", ["Lane", "cuDNN", "Evidence", "Really mapped", "Machine"], rows)
+
+
+def nodes(results: Results) -> Table:
+    rows: list[list[str | Marked]] = [
+        [lane.name, job, ", ".join(sorted(names))]
+        for lane in results.lanes
+        for job, names in lane.nodes.items()
+    ]
+    return Table("Where the jobs ran", ["Lane", "Job", "Nodes"], rows)
 
 
 def _steps(results: Results) -> Table:

@@ -66,7 +66,7 @@ def run(
 
 
 @contextmanager
-def interruptible() -> Iterator[None]:
+def interruptible(signals: Iterable[int] = _ENDING_SIGNALS) -> Iterator[None]:
     """Makes each signal that asks us to end a KeyboardInterrupt, and ends our children with us."""
 
     def interrupt(*_: object) -> None:
@@ -75,7 +75,7 @@ def interruptible() -> Iterator[None]:
         raise KeyboardInterrupt
 
     # One that is ignored, as under nohup, stays so.
-    numbers = [each for each in _ENDING_SIGNALS if signal.getsignal(each) != signal.SIG_IGN]
+    numbers = [each for each in signals if signal.getsignal(each) != signal.SIG_IGN]
     former = {number: signal.signal(number, interrupt) for number in numbers}
     try:
         yield

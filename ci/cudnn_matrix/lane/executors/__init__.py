@@ -1,1 +1,0 @@
-"""One file for each place where jobs run. See `Executor` in lane/protocols.py."""
