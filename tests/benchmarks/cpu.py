@@ -8,11 +8,11 @@ import cpu_contenders
 import onnxruntime
 import torch
 import workloads
-from measure import seconds_a_call
+from measure import speedup
 from tables import row, table
 from workloads import Attention, Recurrent
 
-SAMPLE_SECONDS, TOLERANCE = 0.005, 1e-4
+SAMPLE_SECONDS, LEAST_ROUNDS, TOLERANCE = 0.015, 3, 1e-4
 SHAPES = ("steps", "workloads", "random", "attention")
 
 STEPS = [
@@ -48,10 +48,18 @@ def wait_until_idle():
             return
 
 
+def seconds_of(call):
+    """One thread is timed by its processor time, which other programs disturb least."""
+    clock = time.perf_counter if torch.get_num_threads() > 1 else time.process_time
+    start = clock()
+    call()
+    return clock() - start
+
+
 def race(name, sides, seconds):
-    """Checks all against PyTorch. Returns each one's least time a call, from alternating rounds."""
+    """Checks all against PyTorch. Returns each one's median time a call in each round."""
     results = []
-    best = [seconds_a_call(lambda s=side: results.append(s()), 1, "cpu") for side in sides]
+    first = [seconds_of(lambda s=side: results.append(s())) for side in sides]
     for result in results:
         for found, expected in zip(result, results[1], strict=True):
             error = ((torch.as_tensor(found) - expected).norm() / expected.norm()).item()
@@ -59,25 +67,23 @@ def race(name, sides, seconds):
                 raise SystemExit(f"{name}: a result differs from PyTorch's by {error:.1e}")
     results.clear()
     end, order, last = time.perf_counter() + seconds, list(range(len(sides))), None
-    while last is None or time.perf_counter() < end:
+    samples = [[] for _ in sides]
+    while len(samples[0]) < LEAST_ROUNDS or time.perf_counter() < end:
         for i in order:
             if len(sides) > 2 and (last is None or (i == 2) != (last == 2)):
                 wait_until_idle()  # ONNX Runtime, the third side, has a pool of its own.
-            for _ in range(1 + 2 * (best[i] < SAMPLE_SECONDS)):
-                calls = math.ceil(SAMPLE_SECONDS / best[i])
-                best[i] = min(best[i], seconds_a_call(sides[i], calls, "cpu"))
+            calls = math.ceil(SAMPLE_SECONDS / max((samples[i] or [first[i]])[-1], 1e-5))
+            samples[i].append(statistics.median(seconds_of(sides[i]) for _ in range(calls)))
             last = i
         order.reverse()
-    return best
+    return samples
 
 
 def compare(title, shapes, contenders, passes, seconds):
     peers = "torch / ORT" if contenders is cpu_contenders.Recurrent else "torch"
-    heads = {
-        "inference": f"inference, ms: {peers} / ours",
-        "training": "training, ms: torch / ours",
-    }
-    columns = (column for name in passes for column in (heads[name], "speed-up"))
+    columns = []
+    for name in passes:
+        columns += [f"{name}, ms: {'torch' if name == 'training' else peers} / ours", "speed-up"]
     table(f"CPU, {title}, threads: {torch.get_num_threads()}", "shape", *columns)
     speedups = {name: [] for name in passes}
     for shape in shapes:
@@ -85,8 +91,9 @@ def compare(title, shapes, contenders, passes, seconds):
         for name in passes:
             with torch.set_grad_enabled(name == "training"):
                 ours, *theirs = race(shape.name, getattr(sides, name)(), seconds)
-            speedups[name].append(min(theirs) / ours)
-            cells.append(" / ".join(f"{float(f'{each * 1e3:.3g}'):g}" for each in (*theirs, ours)))
+            speedups[name].append(speedup(ours, min(theirs, key=statistics.median)))
+            times = (statistics.median(each) * 1e3 for each in (*theirs, ours))
+            cells.append(" / ".join(f"{float(f'{each:.3g}'):g}" for each in times))
             cells.append(f"{speedups[name][-1]:.2f}x")
         row(shape.name, *cells)
     for name, summary in (("geometric mean", statistics.geometric_mean), ("worst", min)):
@@ -98,7 +105,7 @@ def add_options(parser):
     add("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     add("--threads", nargs="+", type=int, default=[torch.get_num_threads()])
     add("--seconds", type=float, default=1, help="of rounds, for each shape and pass")
-    add("--gflop", type=float, default=16, help="cut a forward pass's steps to this much work")
+    add("--gflop", type=float, default=8, help="cut a forward pass's steps to this much work")
 
 
 def suite(options):
@@ -115,5 +122,5 @@ def suite(options):
         torch.set_num_threads(threads)
         for name in options.shapes:
             kind = cpu_contenders.Attention if name == "attention" else cpu_contenders.Recurrent
-            passes = ["inference"] + ["training"] * (not options.inference and name != "steps")
-            compare(name, shapes[name], kind, passes, options.seconds)
+            more = ["function"] if name == "steps" else [] if options.inference else ["training"]
+            compare(name, shapes[name], kind, ["inference", *more], options.seconds)

@@ -92,6 +92,15 @@ class Recurrent:
         calls = [lambda module=module: module(self.x, self.hx)[:1] for module in self.modules]
         return [*calls, lambda: session.run(None, feeds)[:1]]
 
+    def function(self):
+        """Ours as the plain function, which takes NumPy's arrays as ONNX Runtime does."""
+        module, x, states = self.modules[1], self.x.numpy(), self.states.numpy()
+        weights = unspool.pack({name: w.numpy() for name, w in module.state_dict().items()})
+        ours, hx = (
+            (unspool.lstm, tuple(states)) if module.mode == "LSTM" else (unspool.gru, states[0])
+        )
+        return [lambda: ours(x, weights, hx)[:1], *self.inference()[1:]]
+
     def training(self):
         x, module = self.x.clone().requires_grad_(), self.modules[1]
         dy = torch.randn(*x.shape[:2], module.hidden_size * (1 + module.bidirectional))
