@@ -9,7 +9,7 @@
 //   identity(problem)          all that a backward pass must share with its forward pass
 //   shape(problem, data)       what problems must share in order to share a plan; it ends in a flag
 //   family(problem, data)      and in order to share a history
-//   families                   how many plans and histories are kept
+//   families                   how many histories are kept
 //   interchangeable(problem)   whether all candidates give one result, up to rounding
 //   probe(problem, data)       a short version of the problem, if it is long enough to have one
 //   rehearse_backward(data, w) arguments for a backward pass on scratch memory, for timing

@@ -27,8 +27,9 @@ struct Plan {
   static std::shared_ptr<const Plan> of(std::string_view op, const Problem& p,
                                         const typename Op::Operands& data,
                                         std::string_view engine) {
-    static Cache<const Plan> plans(Rules::families);
-    Key key = Rules::shape(p, data);
+    static Cache<const Plan> plans(256);
+    // With nothing to choose from, one plan serves every shape.
+    Key key = Rules::candidates().on(p.device).size() > 1 ? Rules::shape(p, data) : Key{0};
     for (bool option : {p.device.is_cuda(), p.plain_tape, p.deterministic, p.masks_on_gpu(),
                         Rules::interchangeable(p)}) {
       key.back() = 2 * key.back() + option;
