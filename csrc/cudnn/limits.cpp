@@ -22,7 +22,10 @@ Refusal rnn_limit(Release release, const RnnProblem& p, RnnAlgorithm algorithm) 
     return text("the RNNs of cuDNN ", release, " have no bfloat16, which came in 9.13");
   }
   const Index pieces = p.batch + static_cast<Index>(p.resets.size());
-  if (p.layers * p.directions * pieces > max_elements / std::max(p.hidden, p.state())) {
+  // 7.6 does not check the size of a single layer's state. A precaution covers that.
+  const Index slots = p.layers * p.directions;
+  if ((release.major >= 8 || slots > 1) &&
+      slots * pieces > max_elements / std::max(p.hidden, p.state())) {
     return "its states hold fewer than 2^31 elements";
   }
   // 7.6 finds the rest out only when it runs.
