@@ -56,7 +56,9 @@ def blamed(simulated, scratch, monkeypatch):
         monkeypatch.setenv("SLOW", slow)
         timings = []
         with ExitStack() as stack:
-            for target in Harness(Project.at(scratch), stack, 60).targets(simulated[1::2]):
+            harness = Harness(Project.at(scratch), stack, 60)
+            for spec in simulated[1::2]:
+                target = harness.target(spec, Path(spec).name, {})
                 target.openings = 1
                 timings.append(Timing(profile=tracing.profile(target, command, scratch, 1)))
         return account(*timings, slower(2))
