@@ -39,6 +39,8 @@ class User:
     def activate(self):
         """Enters a new Python environment."""
         self.run(sys.executable, "-m", "venv", self.folder / "venv")
+        # CMake takes this Python first, and Nox has set it to its own.
+        self.variables["VIRTUAL_ENV"] = str(self.folder / "venv")
         self.variables["PATH"] = f"{self.folder}/venv/bin{os.pathsep}{self.variables['PATH']}"
 
     def install(self, *arguments, passes=True):
