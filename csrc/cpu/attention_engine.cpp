@@ -58,16 +58,28 @@ class AttentionPass {
   }
 
  private:
-  /// Calls `run(task, scratch)` for each task. Tasks may differ in cost.
+  /// Calls `run(task, scratch)` for each task. A thread begins with its own share, whose data its
+  /// cache may still hold from the last operator. Tasks differ in cost, so it then helps the
+  /// others.
   template <class Run>
   void share(Index tasks, Index scratch_size, Run run) const {
     const double work = static_cast<double>(p_.batch * p_.heads * (p_.queries + few_rows)) *
                         static_cast<double>(p_.keys * (p_.size + p_.value_size));
     const Index workers = std::min(tasks, team_.worth(work));
     const Matrix<T> scratch{take_aligned<T>(workspace_, workers * scratch_size), scratch_size};
-    std::atomic<Index> next{0};
+    struct alignas(128) Taken {
+      std::atomic<Index> count{0};
+    };
+    std::vector<Taken> taken(workers);
     team_.run(workers, [&](Thread thread) {
-      for (Index task = next++; task < tasks; task = next++) run(task, scratch(thread.index));
+      for (Index turn = 0; turn < workers; ++turn) {
+        const Index owner = (thread.index + turn) % workers;
+        const Range own = part_of(tasks, workers, owner);
+        std::atomic<Index>& count = taken[owner].count;
+        while (count < own.size()) {
+          if (const Index i = count++; i < own.size()) run(own.begin + i, scratch(thread.index));
+        }
+      }
     });
   }
 
