@@ -1,5 +1,7 @@
 // One thread's share of a forward sweep: the input's product for a chunk of steps at once, and then
 // those steps one by one. A step has one barrier, or two with a projection.
+#include <optional>
+
 #include "cpu/sweep.h"
 
 namespace unspool::cpu {
@@ -7,17 +9,15 @@ namespace {
 
 /// A thread's rows of a weight matrix: its units of each gate, gate after gate.
 template <class T>
-struct GateRows {
-  const T* weights;
-  Index stride;
+struct GateRows : Matrix<const T> {
   Range units;
   Index hidden;
 
   const T* operator()(Index i) const {
-    if (units.size() == hidden) return weights + i * stride;
+    if (units.size() == hidden) return Matrix<const T>::operator()(i);
     Index row = units.begin;
     for (; i >= units.size(); i -= units.size()) row += hidden;
-    return weights + (row + i) * stride;
+    return Matrix<const T>::operator()(row + i);
   }
   Index evenly_spaced(Index i) const {
     return units.size() == hidden ? Matrix<T>::evenly_spaced(i) : units.size() - i % units.size();
@@ -32,11 +32,13 @@ class Forward {
         s_(s),
         out_(out),
         input_(gates_of(s.weights.weight_ih, me.units)),
-        recurrent_(gates_of(s.weights.weight_hh, me.units)),
         projection_(matrix_of<T>(s.weights.weight_hr).from(me.states.begin, 0), p_.hidden,
                     me.states.size(), me.own(me.plan.turned).data) {
     me.pack(input_, me.plan.input_panels);
-    if (!me.plan.band) me.pack(recurrent_, me.plan.recurrent_panels);
+    if (!me.plan.band) {
+      me.pack(recurrent_.emplace(gates_of(s.weights.weight_hh, me.units)),
+              me.plan.recurrent_panels);
+    }
     for (Index i = 0; me.plan.band && i * me.plan.band < p_.hidden; ++i) {
       me.pack(bands_.emplace_back(gates_of(s.weights.weight_hh, band(i))), me.plan.recurrent_panels,
               i * p_.hidden * padded<T>(shape_.gates * me.plan.band));
@@ -64,8 +66,8 @@ class Forward {
       input_.multiply({sums.data, sums.stride}, {x, rows, 0, s_.weights.weight_ih.shape[1]});
       for (Index row = 0; count < end; ++count) {
         const Index t = s_.step_at(count, steps), n = active(t);
-        bands_.empty() ? step(count, t, {ranks.first, ranks.stride, n}, sums.from(row, 0))
-                       : step_by_bands(count, t, ranks, sums.from(row, 0));
+        recurrent_ ? step(count, t, {ranks.first, ranks.stride, n}, sums.from(row, 0))
+                   : step_by_bands(count, t, ranks, sums.from(row, 0));
         row += n;
       }
     }
@@ -80,7 +82,7 @@ class Forward {
   using Gates = Factor<T, true, GateRows<T>>;
 
   Gates gates_of(const ConstTensor& weights, Range units) const {
-    return {{static_cast<const T*>(weights.data), weights.shape[1], units, p_.hidden},
+    return {{matrix_of<T>(weights), units, p_.hidden},
             weights.shape[1],
             shape_.gates * units.size(),
             me_.own(me_.plan.turned).data};
@@ -162,7 +164,7 @@ class Forward {
       std::fill_n(sums.data, ranks.count * sums.stride, T{0});
     } else {
       const auto h = [&](Index i) { return s_.h_before(t, ranks[i]); };
-      recurrent_.multiply({sums.data, sums.stride}, h, ranks.count);
+      recurrent_->multiply({sums.data, sums.stride}, h, ranks.count);
     }
     run_cells(t, ranks, me_.units, input_sums, sums);
     me_.wait_for_group();
@@ -183,9 +185,10 @@ class Forward {
   const RnnProblem& p_ = s_.problem;
   const cells::Shape shape_ = cells::shape_of(p_.cell);
   const Matrix<T> carried_ = me_.own(me_.plan.carried);
-  Gates input_, recurrent_;
+  Gates input_;
   Factor<T, true> projection_;
-  /// The recurrent weights by bands of units, if the plan has any.
+  /// The recurrent weights: whole, or by bands of units if the plan has any.
+  std::optional<Gates> recurrent_;
   std::vector<Gates> bands_;
 };
 
