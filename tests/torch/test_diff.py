@@ -60,6 +60,11 @@ def diff(tmp_path):
         sides = ["--cudnn=system", "--cudnn=pip", "--layers", "--jobs=5", f"--output={tmp_path}"]
         command = ["cudnn-matrix", "diff", *sides, *options, "--", sys.executable, MODEL, steps]
         variables = os.environ | {"PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK": "1"}
+        # The suite itself may run under a preloaded cuDNN, which each side would take for its own.
+        variables.pop("LD_PRELOAD", None)
+        search = variables.get("PYTHONPATH", "").split(os.pathsep)
+        kept = (each for each in search if not Path(each, "nvidia/cudnn/lib").exists())
+        variables["PYTHONPATH"] = os.pathsep.join(kept)
         done = subprocess.run(command, env=variables, stdout=subprocess.PIPE, text=True)
         return done.returncode, done.stdout
 
