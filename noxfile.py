@@ -82,6 +82,8 @@ def torch(session: nox.Session) -> None:
     clients = "onnxscript==0.7.2", "opacus==1.6.0", "thop", SB3
     tools = "markdown-it-py", "mypy", "pytest", "pytest-xdist"
     install(session, *requirements("."), TORCH, *models, *clients, *tools)
+    # Only one of its classes is used, so its pins of Python and of old packages do not matter.
+    install(session, "--no-deps", "--ignore-requires-python", "cleanrl==1.2.0")
     with sessions.build(session, "cpu", on_gpu="pip") as build:
         suites = "tests/torch", "tests/docs/test_python.py"
         build.run("python", "-m", "pytest", "-rfEs", *suites, *build.arguments)

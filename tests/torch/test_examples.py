@@ -1,12 +1,16 @@
 """The examples of reinforcement learning."""
 
+import ast
+import importlib.util
 import runpy
 import statistics
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
-from twins import assert_same, served
+from twins import assert_same, served, trained
 
 import unspool.torch
 
@@ -43,3 +47,49 @@ def test_stable_baselines_trains_to_the_same_weights(device, tmp_path):
     with served() as count:
         loaded.predict(ours.observation_space.sample())
     assert count() == 1
+
+
+@pytest.fixture
+def cleanrl_agent():
+    """The class of CleanRL's recurrent PPO. Its script as a whole needs Atari and an old Gym."""
+    if not (package := importlib.util.find_spec("cleanrl")):
+        pytest.skip("CleanRL is not installed")
+    script = Path(package.submodule_search_locations[0], "ppo_atari_lstm.py")
+    tree = ast.parse(script.read_text())
+    tree.body = [node for node in tree.body if getattr(node, "name", "") in ("layer_init", "Agent")]
+    names = {"np": np, "torch": torch, "nn": torch.nn}
+    exec(compile(tree, script, "exec"), names)
+    return names["Agent"]
+
+
+def test_cleanrl_gets_the_same_gradients_in_one_call(cleanrl_agent, device, monkeypatch):
+    def get_states(self, x, lstm_state, done):
+        steps = len(x) // lstm_state[0].shape[1]
+        hidden = self.network(x / 255.0).unflatten(0, (steps, -1))
+        y, lstm_state = self.lstm(hidden, lstm_state, resets=done.view(steps, -1))
+        return y.flatten(0, 1), lstm_state
+
+    def run():
+        def states(h, c):
+            return agent.get_states(frames, (h, c), done)
+
+        with served() as count:
+            results = trained(states, state, device, agent.lstm.parameters())
+        return results, count()
+
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)  # as its script does
+    space = SimpleNamespace(single_action_space=SimpleNamespace(n=4))
+    agent, state = cleanrl_agent(space).to(device), torch.randn(2, 1, 3, 128)
+    frames = 255 * torch.rand(6 * 3, 1, 84, 84, device=device)
+    done = (torch.arange(6 * 3, device=device) % 5 == 1).float()
+    expected, _ = run()
+    with unspool.torch.enable():
+        unchanged, calls = run()
+    assert_same(unchanged, expected)
+    assert calls == 6
+
+    monkeypatch.setattr(cleanrl_agent, "get_states", get_states)
+    unspool.torch.convert(agent)
+    rewritten, calls = run()
+    assert_same(rewritten, expected)
+    assert calls == 1
