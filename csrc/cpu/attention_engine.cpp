@@ -2,6 +2,7 @@
 // it is in the cache, so scratch memory does not grow with the length. The tape holds each query's
 // softmax.
 #include <limits>
+#include <numeric>
 
 #include "base/dropout.h"
 #include "cpu/engine.h"
@@ -31,9 +32,7 @@ class AttentionPass {
 
   /// A task is a strip of queries. The last ones go first, since they see most under a causal mask.
   void forward(const Tensor& out) const {
-    const Index heads = p_.batch * p_.heads;
-    const Index strips = std::clamp(ceil_div(team_.size() > 1 ? 3 * team_.size() : 1, heads),
-                                    ceil_div(p_.queries, most_queries), ceil_div(p_.queries, 64));
+    const Index heads = p_.batch * p_.heads, strips = strips_of(heads);
     share(heads * strips, 2 * panels_size_ + forward_rows * stride_, [&](Index task, T* scratch) {
       const Index head = task / strips;
       const Range queries = part_of(p_.queries, strips, strips - 1 - task % strips, 8);
@@ -58,6 +57,16 @@ class AttentionPass {
   }
 
  private:
+  /// Each strip packs the keys anew. So where all cost the same, there are just enough to give the
+  /// threads equal shares. Otherwise a thread has about three, to even out.
+  Index strips_of(Index heads) const {
+    const Index threads = team_.size(), fewest = ceil_div(p_.queries, most_queries);
+    const Index equal = round_up(fewest, threads / std::gcd(heads, threads));
+    const Index spare = threads > 1 ? ceil_div(3 * threads, heads) : 1;
+    const bool alike = !p_.ragged() && p_.left >= p_.queries && p_.right >= p_.keys;
+    return std::clamp(alike ? std::min(equal, spare) : spare, fewest, ceil_div(p_.queries, 64));
+  }
+
   /// Calls `run(task, scratch)` for each task. A thread begins with its own share, whose data its
   /// cache may still hold from the last operator. Tasks differ in cost, so it then helps the
   /// others.
