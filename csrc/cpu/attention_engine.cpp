@@ -63,7 +63,7 @@ class AttentionPass {
     const Index threads = team_.size(), fewest = ceil_div(p_.queries, most_queries);
     const Index equal = round_up(fewest, threads / std::gcd(heads, threads));
     const Index spare = threads > 1 ? ceil_div(3 * threads, heads) : 1;
-    const bool alike = !p_.ragged() && p_.left >= p_.queries && p_.right >= p_.keys;
+    const bool alike = !p_.ragged() && !p_.bounded_left() && !p_.bounded_right();
     return std::clamp(alike ? std::min(equal, spare) : spare, fewest, ceil_div(p_.queries, 64));
   }
 
