@@ -72,16 +72,30 @@ else()
 
   unspool_part(cuda USES CUDA::cudart_static SOURCES
     cuda/attention_backward.cu cuda/attention_engine.cpp cuda/attention_float64.cu
-    cuda/attention_forward.cu cuda/bias_gradients.cu cuda/cublas.cpp cuda/gemm.cpp
-    cuda/rnn_engine.cpp cuda/rnn_layers.cpp cuda/step.cu cuda/stepwise.cu cuda/sweep_cost.cpp
-    cuda/sweep_plan.cpp cuda/sweeper.cpp)
+    cuda/attention_forward.cu cuda/attention_segments.cu cuda/bias_gradients.cu cuda/cublas.cpp
+    cuda/gemm.cpp cuda/launch.cpp cuda/pipeline.cpp cuda/pipeline_plan.cpp cuda/rnn_engine.cpp
+    cuda/rnn_layers.cpp cuda/step.cu cuda/stepwise.cu cuda/sweep_cost.cpp cuda/sweep_plan.cpp
+    cuda/sweeper.cpp cuda/tensor_map.cpp)
   # These take long enough to want a core each.
-  set_property(SOURCE cuda/attention_backward.cu cuda/attention_forward.cu cuda/sweep_backward.cu
-    cuda/sweep_forward.cu PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+  set_property(SOURCE cuda/attention_backward.cu cuda/attention_forward.cu cuda/pipeline_backward.cu
+    cuda/pipeline_forward.cu cuda/sweep_backward.cu cuda/sweep_forward.cu
+    PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
   foreach(arithmetic tf32 float16 bfloat16)
-    unspool_part(${arithmetic} USES CUDA::cudart_static SOURCES
+    unspool_part(sweep_${arithmetic} USES CUDA::cudart_static SOURCES
       cuda/sweep_backward.cu cuda/sweep_forward.cu)
-    target_compile_definitions(unspool_${arithmetic} PRIVATE UNSPOOL_ARITHMETIC=${arithmetic})
+    target_compile_definitions(unspool_sweep_${arithmetic} PRIVATE UNSPOOL_ARITHMETIC=${arithmetic})
+  endforeach()
+  # wgmma and our bulk copies need code that runs on sm_90 alone.
+  set(with_wgmma ${CMAKE_CUDA_ARCHITECTURES})
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.1)
+    list(TRANSFORM with_wgmma REPLACE "^90$" "90-real;90-virtual")
+    list(TRANSFORM with_wgmma REPLACE "^90-real$" "90a-real")
+  endif()
+  foreach(arithmetic float16 bfloat16)
+    unspool_part(pipeline_${arithmetic} USES CUDA::cudart_static SOURCES
+      cuda/pipeline_backward.cu cuda/pipeline_forward.cu)
+    target_compile_definitions(unspool_pipeline_${arithmetic} PRIVATE UNSPOOL_ARITHMETIC=${arithmetic})
+    set_property(TARGET unspool_pipeline_${arithmetic} PROPERTY CUDA_ARCHITECTURES ${with_wgmma})
   endforeach()
 
   unspool_part(cudnn_releases SOURCES cudnn/limits.cpp cudnn/loader.cpp cudnn/search.cpp)

@@ -59,8 +59,15 @@ View<Void> view_of(const char* op, const char* name, Void* data, const Shown& ar
   if (!on_gpu && kind != nb::device::cpu::value && kind != nb::device::cuda_host::value) {
     throw Unsupported(text(op, ": ", name, " is neither on the CPU nor on a CUDA GPU"));
   }
+  Dims strides(array.strides, array.rank);
+  // CuPy divides a negative stride by the element's width as if it had no sign.
+  for (int axis = 0; on_gpu && axis < strides.rank(); ++axis) {
+    if (strides[axis] >> 60 <= 0) continue;
+    const auto bytes = static_cast<std::uint64_t>(strides[axis]) * size_of(*dtype);
+    strides[axis] = static_cast<Index>(bytes) / width_of(*dtype);
+  }
   return {data, *dtype, on_gpu ? Device::cuda(array.index) : Device::cpu(),
-          Dims(array.shape, array.rank), Dims(array.strides, array.rank)};
+          Dims(array.shape, array.rank), strides};
 }
 
 std::shared_ptr<void> allocate_in_python(nb::handle allocate, std::size_t bytes) {

@@ -12,7 +12,7 @@ class AttentionCall {
   AttentionCall(nb::handle q, nb::handle k, nb::handle v, nb::handle mask, bool causal,
                 std::optional<double> scale, double dropout, nb::handle seed_array,
                 std::uint64_t seed, Bound left, Bound right, Lengths q_lengths, Lengths kv_lengths,
-                nb::handle q_lengths_array, nb::handle kv_lengths_array)
+                nb::handle q_lengths_array, nb::handle kv_lengths_array, nb::handle segments)
       : inputs_{arrays_.input("q", q),
                 arrays_.input("k", k),
                 arrays_.input("v", v),
@@ -24,7 +24,8 @@ class AttentionCall {
                 scale,
                 {},
                 arrays_.input("q_lengths", q_lengths_array),
-                arrays_.input("kv_lengths", kv_lengths_array)} {
+                arrays_.input("kv_lengths", kv_lengths_array),
+                arrays_.input("segments", segments)} {
     inputs_.dropout = arrays_.dropout(dropout, seed, seed_array, inputs_.q.device);
   }
 
@@ -73,11 +74,11 @@ void bind_attention(nb::module_& module) {
   nb::class_<AttentionCall>(module, "AttentionCall")
       .def(nb::init<nb::handle, nb::handle, nb::handle, nb::handle, bool, std::optional<double>,
                     double, nb::handle, std::uint64_t, Bound, Bound, Lengths, Lengths, nb::handle,
-                    nb::handle>(),
+                    nb::handle, nb::handle>(),
            nullable("q"), nullable("k"), nullable("v"), optional("mask"), "causal"_a = false,
            optional("scale"), "dropout"_a = 0.0, optional("seed_array"), "seed"_a = 0,
            optional("left"), optional("right"), optional("q_lengths"), optional("kv_lengths"),
-           optional("q_lengths_array"), optional("kv_lengths_array"))
+           optional("q_lengths_array"), optional("kv_lengths_array"), optional("segments"))
       .def("shape", &AttentionCall::shape)
       .def("heads_inside", &AttentionCall::heads_inside)
       .def("forward", &AttentionCall::forward, "context"_a, nullable("tape"), "out"_a)

@@ -172,7 +172,7 @@ AttentionInputs attention_inputs(Call& call) {
   in.scale = call.real("scale");
   in.window = {call.integer("left"), call.integer("right")};
   for (ConstTensor* t :
-       {&in.q, &in.k, &in.v, &in.mask, &in.q_lengths_array, &in.kv_lengths_array}) {
+       {&in.q, &in.k, &in.v, &in.mask, &in.q_lengths_array, &in.kv_lengths_array, &in.segments}) {
     *t = call.operand();
   }
   in.dropout = call.dropout();

@@ -20,7 +20,7 @@ struct AttentionRules {
     const DropoutMask mask(p.dropout);
     Key key = key_of(p.dtype, p.device.kind, p.device.index, p.batch, p.heads, p.kv_heads,
                      p.queries, p.keys, p.size, p.value_size, p.left, p.right, p.masked(), mask.key,
-                     mask.threshold, std::hash<double>()(p.scale), p.lengths_on_gpu);
+                     mask.threshold, std::hash<double>()(p.scale), p.lengths_on_gpu, p.segmented);
     key.insert(key.end(), p.q_lengths.begin(), p.q_lengths.end());
     key.insert(key.end(), p.kv_lengths.begin(), p.kv_lengths.end());
     return key;
@@ -29,7 +29,7 @@ struct AttentionRules {
   static Key shape(const AttentionProblem& p, const AttentionOperands& data) {
     Key key = key_of(p.dtype, p.device.index, p.tf32, p.training, p.batch, p.heads, p.kv_heads,
                      p.queries, p.keys, p.size, p.value_size, p.left, p.right, p.additive_mask,
-                     std::hash<double>()(p.scale));
+                     p.segmented, std::hash<double>()(p.scale));
     for (const Dims* dims : {&data.q.strides, &data.k.strides, &data.v.strides, &p.mask_shape}) {
       key.insert(key.end(), dims->begin(), dims->end());
     }
@@ -81,9 +81,13 @@ AttentionOperands operands_of(const AttentionInputs& in, Workspace& workspace) {
   const auto if_on_gpu = [](const ConstTensor& t) {
     return t.device.is_cuda() ? t : ConstTensor();
   };
-  return {in_dense_rows(in.q, workspace), in_dense_rows(in.k, workspace),
-          in_dense_rows(in.v, workspace), mask,
-          if_on_gpu(in.q_lengths_array),  if_on_gpu(in.kv_lengths_array)};
+  return {in_dense_rows(in.q, workspace),
+          in_dense_rows(in.k, workspace),
+          in_dense_rows(in.v, workspace),
+          mask,
+          if_on_gpu(in.q_lengths_array),
+          if_on_gpu(in.kv_lengths_array),
+          in.segments};
 }
 
 bool is_empty(const AttentionProblem& p) {

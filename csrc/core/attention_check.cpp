@@ -48,6 +48,19 @@ void read_mask(const ConstTensor& mask, AttentionProblem& p, Checker& check) {
   }
 }
 
+void read_segments(const ConstTensor& segments, AttentionProblem& p, Checker& check) {
+  check.view("segments", segments);
+  if (is_real(segments.dtype)) check.fail("segments is ", segments.dtype, ", but must be integers");
+  if (p.queries != p.keys) {
+    check.fail("segments needs as many keys as queries, but there are ", p.keys, " and ",
+               p.queries);
+  }
+  if (const Dims shape{p.batch, p.queries}; segments.shape != shape) {
+    check.fail("segments has shape ", segments.shape, ", but should have ", shape);
+  }
+  p.segmented = true;
+}
+
 Index read_bound(const char* side, std::optional<Index> bound, Index size, const Checker& check) {
   if (bound && *bound < 0) check.fail("the window's ", side, " side is negative: ", *bound);
   return bound && *bound < size - 1 ? *bound : size;
@@ -74,6 +87,7 @@ AttentionProblem check_inputs(const AttentionInputs& in, Checker& check) {
   p.device = in.q.device;
   read_sizes(in, p, check);
   if (in.mask) read_mask(in.mask, p, check);
+  if (in.segments) read_segments(in.segments, p, check);
   read_lengths(in, p, check);
   p.left = read_bound("left", in.window.left, p.queries, check);
   p.right = read_bound("right", in.window.right, p.keys, check);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/dropout.h"
+#include "base/numbers.h"
 #include "cpu/engine.h"
 #include "cpu/product.h"
 #include "engine/trace.h"
@@ -104,7 +105,8 @@ class AttentionPass {
       const Range part = part_of(keys, blocks, i, 16), own{first + part.begin, first + part.end};
       const Range queries{std::max(strip.queries.begin, own.begin - p_.right),
                           std::min(end, own.end + p_.left)};
-      visit(Tile{strip.b, strip.head, queries, own});
+      const Tile block{strip.b, strip.head, queries, own};
+      if (may_meet(block)) visit(block);
     }
   }
 
@@ -114,11 +116,28 @@ class AttentionPass {
     const Index count = block.queries.size(), first = block.queries.begin;
     for (Index i = 0, tiles = ceil_div(count, most); i < tiles; ++i) {
       const Range part = part_of(count, tiles, i, 8), own{first + part.begin, first + part.end};
-      visit(Tile{block.b,
-                 block.head,
-                 own,
-                 {block.keys.begin, std::min(block.keys.end, own.end + p_.right)}});
+      const Tile tile{block.b,
+                      block.head,
+                      own,
+                      {block.keys.begin, std::min(block.keys.end, own.end + p_.right)}};
+      if (may_meet(tile)) visit(tile);
     }
+  }
+
+  /// False if the range of its queries' segments lies apart from that of its keys'.
+  bool may_meet(const Tile& s) const {
+    if (!p_.segmented || s.queries.size() <= 0 || s.keys.size() <= 0) return true;
+    const Index* ids = &segments_[s.b * p_.keys];
+    const auto q = std::minmax_element(ids + s.queries.begin, ids + s.queries.end);
+    const auto k = std::minmax_element(ids + s.keys.begin, ids + s.keys.end);
+    return *q.first <= *k.second && *k.first <= *q.second;
+  }
+
+  std::vector<Index> read_segments() const {
+    std::vector<Index> ids(p_.segmented ? p_.batch * p_.keys : 0);
+    const Numbers given = Numbers::of(data_.segments);
+    for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = given.integer(i / p_.keys, i % p_.keys);
+    return ids;
   }
 
   static void clear(Matrix<T> m, Index count, Index width) {
@@ -168,6 +187,10 @@ class AttentionPass {
         return result(r) + std::clamp(key, s.keys.begin, s.keys.end) - s.keys.begin;
       };
       if (data_.mask) add_mask(s, query, result(r));
+      for (Index c = 0; p_.segmented && c < s.keys.size(); ++c) {
+        const Index* ids = &segments_[s.b * p_.keys];
+        if (ids[s.keys.begin + c] != ids[query]) result(r)[c] = hidden;
+      }
       std::fill(column(s.keys.begin), column(query - p_.left), hidden);
       std::fill(column(query + p_.right + 1), column(s.keys.end), hidden);
     }
@@ -262,6 +285,7 @@ class AttentionPass {
   Workspace& workspace_;
   Softmax<T>* softmax_;
   const DropoutMask dropout_{p_.dropout};
+  const std::vector<Index> segments_ = read_segments();
   const Team team_{workspace_.threads()};
   /// Of a tile's scores, and the room for a block's panels.
   const Index stride_ = padded<T>(std::min(p_.keys, most_keys));

@@ -28,77 +28,78 @@ __global__ void __launch_bounds__(block_threads) attention_delta(const Attention
              gpu::load_float(args.dout.data, args.dtype, dout + c);
     }
     for (int step = 16; step > 0; step /= 2) sum += __shfl_xor_sync(whole_warp, sum, step);
-    if (lane() == 0) args.delta[row] = sum;
+    if (lane() == 0) args.recalled[row] = recall(args.softmax[row], sum);
   }
 }
 
 /// Turns scores into the probabilities that met V, and dO V' into dS.
 template <bool transposed>
-__device__ void differentiate(const ScoreTile<transposed>& place, Scores& s, Scores& ds) {
-  const AttentionArgs& args = place.args;
-  const unsigned kept = args.dropout.active() ? place.kept() : 0;
-  if (args.dropout.active()) place.drop(ds, kept);
-  place.finish(s);
-#pragma unroll
-  for (int e = 0; e < 32; ++e) {
-    const Index row = place.first_row() + min(place.query(e / 4, e % 4), args.queries - 1);
-    const Softmax softmax = args.softmax[row];
-    float &p = s.at[e / 4][e % 4], &d = ds.at[e / 4][e % 4];
-    p = __expf(p - softmax.max) * softmax.inverse_sum;
-    d = p * (d - args.delta[row]);
-  }
-  if (args.dropout.active()) place.drop(s, kept);
+__device__ void find_gradients(const ScoreRows<transposed>& rows, Scores& s, Scores& ds,
+                               int first) {
+  const auto query = [&](int half, int column) -> const Recalled& {
+    const int own = transposed ? first + column_of(0, 0) + column : rows.position[half];
+    return rows.args.recalled[rows.index(half, min(own, rows.args.queries - 1))];
+  };
+  recall_probabilities(rows, s, first, query);
+  differentiate(rows, s, ds, first, query);
 }
 
 template <class P>
 __global__ void __launch_bounds__(block_threads)
-    attention_queries(const AttentionArgs args, const bool resident) {
+    attention_queries(const UNSPOOL_IN_PLACE AttentionArgs args, const bool resident) {
   const Share share(args, args.heads, args.queries, args.size, P::width);
   const int kv_head = share.head / args.group;
-  const Source q(args.q, share.b, share.head, share.row, share.queries, args.size);
-  const Source dout(args.dout, share.b, share.head, share.row, share.queries, args.value_size);
-  const Reach reach(share.row, share.queries, share.keys, args.left, args.right);
+  const Lengths lengths(args, share.b);
+  const Source q(args.q, share.b, share.head, share.row, lengths.queries, args.size);
+  const Source dout(args.dout, share.b, share.head, share.row, lengths.queries, args.value_size);
+  const ScoreRows<false> rows(args, lengths, share.head, share.row);
+  const Sight seen = sight_of<false>(args, lengths, share.row, share.row + tile_rows - 1);
   TilePair<P> key_tiles(0, resident), value_tiles(1, resident);
   Fragment<P::width> dq;
 
-  for (int key = reach.begin; key < reach.end; key += tile_rows) {
-    const Source k(args.k, share.b, kv_head, key, share.keys, args.size);
-    const Source v(args.v, share.b, kv_head, key, share.keys, args.value_size);
+  for (int key = seen.begin; key < seen.end; key += tile_rows) {
+    if (!is_seen(rows, key)) continue;
+    const Source k(args.k, share.b, kv_head, key, lengths.keys, args.size);
+    const Source v(args.v, share.b, kv_head, key, lengths.keys, args.value_size);
     Scores s = key_tiles.scores(q, k, args);
     Scores ds = value_tiles.scores(dout, v, args);
-    differentiate<false>({args, share, share.head, share.row, key}, s, ds);
+    find_gradients(rows, s, ds, key);
     key_tiles.apply(dq, ds, k, share.column, true, args);
   }
   store_fragment({args.dq, share.b, share.head, share.row, args.queries, args.size}, share.column,
-                 dq, args.scale, args.scale, args.dtype);
+                 rows, dq, args.scale, args.scale);
 }
 
 template <class P>
 __global__ void __launch_bounds__(block_threads)
-    attention_keys(const AttentionArgs args, const bool resident) {
+    attention_keys(const UNSPOOL_IN_PLACE AttentionArgs args, const bool resident) {
   const Share share(args, args.heads / args.group, args.keys, max(args.size, args.value_size),
                     P::width);
-  const Source k(args.k, share.b, share.head, share.row, share.keys, args.size);
-  const Source v(args.v, share.b, share.head, share.row, share.keys, args.value_size);
-  const Reach reach(share.row, share.keys, share.queries, args.right, args.left);
+  const Lengths lengths(args, share.b);
+  const Source k(args.k, share.b, share.head, share.row, lengths.keys, args.size);
+  const Source v(args.v, share.b, share.head, share.row, lengths.keys, args.value_size);
+  ScoreRows<true> rows(args, lengths, share.head, share.row);
+  const Sight seen = sight_of<true>(args, lengths, share.row, share.row + tile_rows - 1);
   TilePair<P> key_tiles(0, resident), value_tiles(1, resident);
   Fragment<P::width> dk, dv;
 
   for (int head = share.head * args.group; head < (share.head + 1) * args.group; ++head) {
-    for (int query = reach.begin; query < reach.end; query += tile_rows) {
-      const Source q(args.q, share.b, head, query, share.queries, args.size);
-      const Source dout(args.dout, share.b, head, query, share.queries, args.value_size);
+    rows.head[0] = rows.head[1] = head;
+    for (int query = seen.begin; query < seen.end; query += tile_rows) {
+      if (!is_seen(rows, query)) continue;
+      const Source q(args.q, share.b, head, query, lengths.queries, args.size);
+      const Source dout(args.dout, share.b, head, query, lengths.queries, args.value_size);
       Scores s = key_tiles.scores(k, q, args);
       Scores ds = value_tiles.scores(v, dout, args);
-      differentiate<true>({args, share, head, query, share.row}, s, ds);
+      find_gradients(rows, s, ds, query);
       value_tiles.apply(dv, s, dout, share.column, true, args);
       key_tiles.apply(dk, ds, q, share.column, true, args);
     }
   }
-  store_fragment({args.dk, share.b, share.head, share.row, args.keys, args.size}, share.column, dk,
-                 args.scale, args.scale, args.dtype);
+  store_fragment({args.dk, share.b, share.head, share.row, args.keys, args.size}, share.column,
+                 rows, dk, args.scale, args.scale);
   store_fragment({args.dv, share.b, share.head, share.row, args.keys, args.value_size},
-                 share.column, dv, 1, 1, args.dtype);
+                 share.column, rows, dv, args.gain, args.gain);
 }
 
 }  // namespace

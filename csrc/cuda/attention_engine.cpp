@@ -1,12 +1,11 @@
 #include <cmath>
 #include <limits>
 
-#include "cuda/attention_launch.h"
 #include "cuda/engine.h"
+#include "cuda/pipeline.h"
 #include "engine/gpu_rates.h"
 #include "engine/trace.h"
 #include "gpu/lengths.h"
-#include "gpu/masks.h"
 #include "gpu/runtime.h"
 
 namespace unspool::cuda {
@@ -60,16 +59,9 @@ AttentionArgs args_of(const AttentionProblem& p, const AttentionOperands& data, 
   args.right = static_cast<int>(p.right);
   args.scale = static_cast<float>(p.scale);
   args.dropout = DropoutMask(p.dropout);
+  args.gain = static_cast<float>(args.dropout.gain);
+  if (data.segments) find_segments(args, data.segments, workspace);
   return args;
-}
-
-/// The tiles give the padding weights of zero, which do not cancel a NaN among the other rows.
-void zero_padding(const AttentionProblem& p, const Tensor& t, const std::vector<Index>& lengths,
-                  const std::int32_t* on_gpu, Stream stream) {
-  const auto is_short = [&](Index length) { return length < t.shape[2]; };
-  if (p.lengths_on_gpu || std::any_of(lengths.begin(), lengths.end(), is_short)) {
-    gpu::zero_padding(t, on_gpu, stream);
-  }
 }
 
 class CudaAttention final : public AttentionEngine {
@@ -80,6 +72,17 @@ class CudaAttention final : public AttentionEngine {
   /// A block passes over its tiles of keys one after the other, however few its queries are.
   Estimate estimate(const AttentionProblem& p, int) const override {
     const GpuRates rates(p);
+    if (const auto plan = plan_pipeline(p, Sum::out)) {
+      const double width = 2 * plan->size, height = plan->height;
+      const double rows = height * plan->owned * plan->tiles * p.batch * p.kv_heads;
+      const double busy =
+          1.3 * rates.multiplying(rows * std::ceil(visible_keys(p) / height) * height * width);
+      const double moved = p.batch * (p.heads * p.queries + p.kv_heads * p.keys) * width;
+      const double longest = visible_keys(p) / int{plan->splits} * (4e-9 + width * 30e-12);
+      const double masking = p.masked() ? 2 : 1;
+      return {(p.training ? 4.5 : 1) *
+              (8e-6 + std::max(masking * std::max(busy, longest), rates.moving(moved)))};
+    }
     const double tiles = std::ceil(visible_keys(p) / tile_rows), width = p.size + p.value_size;
     const double blocks = p.batch * p.heads * ceil_div(p.queries, tile_rows);
     const double busy = 4.2 * rates.multiplying(blocks * tiles * tile_rows * tile_rows * width);
@@ -104,9 +107,12 @@ class CudaAttention final : public AttentionEngine {
     args.out = matrices(data.out);
     const Stream stream = workspace.stream();
     const Span span("attention_forward", name(), "", p, stream);
-    p.dtype == DType::float64 ? launch_forward_float64(args, p.scale, stream)
-                              : launch_forward(args, launch_of(p, stream));
-    zero_padding(p, data.out, p.q_lengths, args.lengths, stream);
+    if (auto plan = plan_pipeline(p, Sum::out)) {
+      pipelined_forward(args, *plan, data, workspace);
+    } else {
+      p.dtype == DType::float64 ? launch_forward_float64(args, p.scale, stream)
+                                : launch_forward(args, launch_of(p, stream));
+    }
     return tape;
   }
 
@@ -119,19 +125,14 @@ class CudaAttention final : public AttentionEngine {
     args.dq = matrices(data.gradients.q);
     args.dk = matrices(data.gradients.k);
     args.dv = matrices(data.gradients.v);
-    args.delta = static_cast<float*>(workspace.take(p.batch * p.heads * p.queries * sum_bytes(p)));
+    args.recalled = workspace.take<Recalled>(p.batch * p.heads * p.queries);
     const Stream stream = workspace.stream();
     const Span span("attention_backward", name(), "", p, stream);
+    auto queries = plan_pipeline(p, Sum::dq), keys = plan_pipeline(p, Sum::dk_and_dv);
+    if (queries && keys) return pipelined_backward(args, *queries, *keys, data, workspace);
     p.dtype == DType::float64 ? launch_backward_float64(args, p.scale, stream)
                               : launch_backward(args, launch_of(p, stream));
-    if (!p.ragged()) return;
-    zero_padding(p, data.gradients.q, p.q_lengths, args.lengths, stream);
-    zero_padding(p, data.gradients.k, p.kv_lengths, args.lengths + p.batch, stream);
-    zero_padding(p, data.gradients.v, p.kv_lengths, args.lengths + p.batch, stream);
   }
-
- private:
-  static Index sum_bytes(const AttentionProblem& p) { return p.dtype == DType::float64 ? 8 : 4; }
 };
 
 }  // namespace

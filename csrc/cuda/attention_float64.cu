@@ -3,7 +3,7 @@
 // A warp owns one row of a result, and sums into it in global memory. Its lanes each find the
 // weight of one of 32 rows of the other side, and then share the columns. Memory is linear in the
 // length, the order of every sum is fixed, and no warp waits for another.
-#include "cuda/attention_launch.h"
+#include "cuda/attention_sight.cuh"
 #include "cuda/mma.cuh"
 #include "gpu/elements.cuh"
 
@@ -54,8 +54,6 @@ struct Head {
   double scale;
   Index b, head;
 
-  __device__ int queries() const { return args.lengths ? args.lengths[b] : args.queries; }
-  __device__ int keys() const { return args.lengths ? args.lengths[args.batch + b] : args.keys; }
   __device__ Index row(int i) const { return (b * args.heads + head) * args.queries + i; }
   __device__ const double* q(int i) const { return row_in(args.q, b, head, i); }
   __device__ const double* dout(int i) const { return row_in(args.dout, b, head, i); }
@@ -66,9 +64,10 @@ struct Head {
   __device__ double2& softmax(int i) const {
     return reinterpret_cast<double2*>(args.softmax)[row(i)];
   }
-  __device__ double& delta(int i) const { return reinterpret_cast<double*>(args.delta)[row(i)]; }
+  __device__ double& delta(int i) const { return reinterpret_cast<double*>(args.recalled)[row(i)]; }
 
   __device__ double score(int i, int j) const {
+    if (args.segments && !in_one_segment(args, b, i, j)) return -INFINITY;
     const Index* s = args.mask_strides;
     const Index at = b * s[0] + head * s[1] + i * s[2] + j * s[3];
     const double bias = !args.mask ? 0
@@ -111,13 +110,10 @@ struct Rows {
     const Index warp = thread / 32;
     const Head h{args, scale, warp / length() / heads(), warp / length() % heads()};
     const int own = static_cast<int>(warp % length());
-    if constexpr (result == Result::dk_and_dv) {
-      for_key(h.b, h.head, own);
-    } else {
-      const int begin = max(0, own - args.left);
-      const int end = own < h.queries() ? min(h.keys(), own + args.right + 1) : 0;
-      result == Result::out ? attend(h, own, begin, end) : for_query(h, own, begin, end);
-    }
+    const Sight seen = sight_of<result == Result::dk_and_dv>(args, Lengths(args, h.b), own);
+    if (result == Result::out) attend(h, own, seen.begin, seen.end);
+    if (result == Result::dq) for_query(h, own, seen.begin, seen.end);
+    if (result == Result::dk_and_dv) for_key(h.b, h.head, own, seen.begin, seen.end);
   }
 
   __device__ void attend(const Head& h, int i, int begin, int end) const {
@@ -145,14 +141,12 @@ struct Rows {
              [&](int j) { return h.gradient(i, j); });
   }
 
-  __device__ void for_key(Index b, Index kv_head, int j) const {
+  __device__ void for_key(Index b, Index kv_head, int j, int begin, int end) const {
     double *dk = row_in(args.dk, b, kv_head, j), *dv = row_in(args.dv, b, kv_head, j);
     clear(dk, args.size);
     clear(dv, args.value_size);
     for (int member = 0; member < args.group; ++member) {
       const Head h{args, scale, b, kv_head * args.group + member};
-      const int begin = max(0, j - args.right);
-      const int end = j < h.keys() ? min(h.queries(), j + args.left + 1) : 0;
       add_rows(dk, args.size, h.q(0), args.q.row_stride, begin, end,
                [&](int i) { return h.gradient(i, j); });
       add_rows(dv, args.value_size, h.dout(0), args.dout.row_stride, begin, end,

@@ -1,4 +1,4 @@
-// Attention's forward pass, in memory linear in the length.
+// Attention's forward pass for any type and size, in memory linear in the length.
 //
 // A block owns 64 queries of one head and passes over the tiles of keys that they can see, with a
 // running softmax. Scores, probabilities and the output stay in registers; shared memory holds the
@@ -11,84 +11,40 @@
 namespace unspool::cuda {
 namespace {
 
-/// Combines a value over the four lanes that share a row.
-template <class Combine>
-__device__ float across_row(float value, Combine combine) {
-  value = combine(value, __shfl_xor_sync(whole_warp, value, 1));
-  return combine(value, __shfl_xor_sync(whole_warp, value, 2));
-}
-
-/// The running softmax of one of a lane's two rows: the one whose values are `at[n][first + 0/1]`.
-template <int first>
-struct RunningRow {
-  float max = -INFINITY;
-  /// This lane's part only.
-  float sum = 0;
-
-  /// Finite even while the row has seen no key, so that no infinity is subtracted from another.
-  __device__ float shift() const { return max == -INFINITY ? 0.f : max; }
-
-  /// Turns scores into weights, and rescales what was summed before.
-  template <int Width>
-  __device__ void absorb(Scores& s, Fragment<Width>& out) {
-    const float before = max;
-#pragma unroll
-    for (auto& four : s.at) max = fmaxf(max, fmaxf(four[first], four[first + 1]));
-    max = across_row(max, [](float a, float b) { return fmaxf(a, b); });
-    const float rescale = __expf(before - shift());
-    sum *= rescale;
-#pragma unroll
-    for (auto& four : s.at) {
-      four[first] = __expf(four[first] - shift());
-      four[first + 1] = __expf(four[first + 1] - shift());
-      sum += four[first] + four[first + 1];
-    }
-#pragma unroll
-    for (auto& four : out.at) {
-      four[first] *= rescale;
-      four[first + 1] *= rescale;
-    }
-  }
-
-  /// Records the softmax, and returns the factor for the output.
-  __device__ float finish(const AttentionArgs& args, const Share& share) const {
-    const float total = across_row(sum, [](float a, float b) { return a + b; });
-    const float inverse = total == 0 ? 0.f : 1 / total;
-    const int query = share.row + row_of(first);
-    if (args.softmax && share.column == 0 && lane() % 4 == 0 && query < args.queries) {
-      const Index row = (Index{share.b} * args.heads + share.head) * args.queries + query;
-      args.softmax[row] = {shift(), inverse};
-    }
-    return inverse;
-  }
-};
-
 template <class P>
-__global__ void __launch_bounds__(block_threads)
-    attention_forward(const AttentionArgs args, const bool resident) {
+__global__ void __launch_bounds__(block_threads, P::width == 64 ? 4 : 3)
+    attention_forward(const UNSPOOL_IN_PLACE AttentionArgs args, const bool resident) {
   const Share share(args, args.heads, args.queries, args.value_size, P::width);
   const int kv_head = share.head / args.group;
-  const Source q(args.q, share.b, share.head, share.row, share.queries, args.size);
-  const Reach reach(share.row, share.queries, share.keys, args.left, args.right);
+  const Lengths lengths(args, share.b);
+  const Source q(args.q, share.b, share.head, share.row, lengths.queries, args.size);
+  const ScoreRows<false> rows(args, lengths, share.head, share.row);
+  const Sight seen = sight_of<false>(args, lengths, share.row, share.row + tile_rows - 1);
   TilePair<P> tiles(0, resident);
   Fragment<P::width> out;
-  RunningRow<0> upper;
-  RunningRow<2> lower;
+  RunningSoftmax softmax;
 
-  for (int key = reach.begin; key < reach.end; key += tile_rows) {
-    const ScoreTile<false> place{args, share, share.head, share.row, key};
-    Scores s = tiles.scores(q, {args.k, share.b, kv_head, key, share.keys, args.size}, args);
-    place.finish(s);
-    upper.absorb(s, out);
-    lower.absorb(s, out);
-    if (args.dropout.active()) place.drop(s, place.kept());
-    tiles.apply(out, s, {args.v, share.b, kv_head, key, share.keys, args.value_size}, share.column,
-                false, args);
+  for (int key = seen.begin; key < seen.end; key += tile_rows) {
+    if (!is_seen(rows, key)) continue;
+    Scores s = tiles.scores(q, {args.k, share.b, kv_head, key, lengths.keys, args.size}, args);
+    softmax.absorb(s, rows.finish(s, key));
+    softmax.rescale(out);
+    if (rows.drops()) rows.drop(s, rows.kept<tile_rows>(key));
+    tiles.apply(out, s, {args.v, share.b, kv_head, key, lengths.keys, args.value_size},
+                share.column, false, args);
   }
 
-  const float upper_factor = upper.finish(args, share), lower_factor = lower.finish(args, share);
+  const Softmax results[] = {softmax.result(0), softmax.result(1)};
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    if (args.softmax && share.column == 0 && lane() % 4 == 0 &&
+        rows.position[half] < args.queries) {
+      args.softmax[rows.index(half, rows.position[half])] = results[half];
+    }
+  }
   store_fragment({args.out, share.b, share.head, share.row, args.queries, args.value_size},
-                 share.column, out, upper_factor, lower_factor, args.dtype);
+                 share.column, rows, out, args.gain * results[0].inverse_sum,
+                 args.gain * results[1].inverse_sum);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "base/dropout.h"
 #include "base/views.h"
 #include "cuda/arithmetic.h"
+#include "engine/workspace.h"
 
 namespace unspool::cuda {
 
@@ -25,6 +26,17 @@ struct alignas(8) Softmax {
   float max, inverse_sum;
 };
 
+/// What the backward pass needs of a query. `delta` is its output times that one's gradient.
+struct alignas(16) Recalled {
+  float max, log_inverse_sum, delta;
+};
+
+/// Positions of the other side. If `scattered`, some in between belong to other segments.
+struct Sight {
+  int begin, end;
+  bool scattered;
+};
+
 struct AttentionArgs {
   Matrices<const void> q, k, v, out_in, dout;
   Matrices<void> out, dq, dk, dv;
@@ -37,14 +49,18 @@ struct AttentionArgs {
   Index mask_strides[4];
   /// Null, or each sequence's queries and then each one's keys.
   const std::int32_t* lengths;
+  /// Null, or [batch, queries]: each position's segment, and how far that reaches.
+  const Index* segments;
+  const Sight* segment_sights;
 
   /// [batch, heads, queries]. Null for inference.
   Softmax* softmax;
-  /// [batch, heads, queries]: each output row times its gradient.
-  float* delta;
+  /// [batch, heads, queries].
+  Recalled* recalled;
 
   int batch, heads, group, queries, keys, size, value_size, left, right;
-  float scale;
+  /// `gain` is dropout's. It multiplies the finished sums, since 16 bits would round it.
+  float scale, gain;
   DropoutMask dropout;
 };
 
@@ -54,10 +70,13 @@ struct Launch {
   Stream stream;
 };
 
+void find_segments(AttentionArgs& args, const ConstTensor& segments, Workspace& workspace);
+
+/// These take any size of head, in float32 or 16 bits.
 void launch_forward(const AttentionArgs& args, const Launch& launch);
 void launch_backward(const AttentionArgs& args, const Launch& launch);
 
-/// For these, the numbers of `softmax` and `delta` are doubles.
+/// For these, `softmax` holds pairs of doubles, and `recalled` a double for each delta.
 void launch_forward_float64(const AttentionArgs& args, double scale, Stream stream);
 void launch_backward_float64(const AttentionArgs& args, double scale, Stream stream);
 

@@ -1,6 +1,8 @@
-// What the attention kernels share: moving tiles, masking scores, and launching.
+// What the general attention kernels share: moving tiles, and launching.
 #pragma once
 
+#include "cuda/copies.cuh"
+#include "cuda/launch.h"
 #include "cuda/tile_products.cuh"
 
 namespace unspool::cuda {
@@ -22,7 +24,7 @@ struct Band {
 };
 using Source = Band<const void>;
 
-/// Fills a tile from `column` on. The caller places the barriers.
+/// Fills a tile from `column` on. It is ready after `await_tiles`.
 template <class P>
 __device__ void load_tile(typename P::Element* tile, const Source& from, int column,
                           const AttentionArgs& args) {
@@ -35,15 +37,19 @@ __device__ void load_tile(typename P::Element* tile, const Source& from, int col
     const int c = threadIdx.x % words * P::lanes;
 #pragma unroll 4
     for (int r = threadIdx.x / words; r < tile_rows; r += rows_a_pass) {
-      float4 word = {};
-      if (r < from.rows && column + c < from.columns) {
-        word = *reinterpret_cast<const float4*>(static_cast<const Element*>(from.data) +
-                                                from.first + r * from.row_stride + column + c);
-      }
+      const bool exists = r < from.rows && column + c < from.columns;
+      const auto source = [&] {
+        return static_cast<const Element*>(from.data) + from.first + r * from.row_stride + column +
+               c;
+      };
       if constexpr (as_float) {
+        float4 word = {};
+        if (exists) word = *reinterpret_cast<const float4*>(source());
         word = {P::round(word.x), P::round(word.y), P::round(word.z), P::round(word.w)};
+        *reinterpret_cast<float4*>(tile + r * P::pitch + c) = word;
+      } else {
+        copy_later(shared_address(tile + r * P::pitch + c), source(), exists);
       }
-      *reinterpret_cast<float4*>(tile + r * P::pitch + c) = word;
     }
     return;
   }
@@ -63,18 +69,24 @@ __device__ void load_tile(typename P::Element* tile, const Source& from, int col
   }
 }
 
-/// Writes a fragment, times a factor for each of the lane's two rows, from `column` on.
-template <int Width>
-__device__ void store_fragment(const Band<void>& to, int column, const Fragment<Width>& values,
-                               float upper, float lower, DType dtype) {
+template <class P>
+__device__ void await_tiles() {
+  std::is_same_v<typename P::Element, float> ? __syncthreads() : await_copies();
+}
+
+/// Writes a fragment, times a factor for each of the lane's two rows, from `column` on. Rows that
+/// see nothing get zeros.
+template <int Width, bool transposed>
+__device__ void store_fragment(const Band<void>& to, int column, const ScoreRows<transposed>& rows,
+                               const Fragment<Width>& values, float upper, float lower) {
 #pragma unroll
   for (int n = 0; n < Width / 8; ++n) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int r = row_of(i), c = column + column_of(n, i);
       if (r >= to.rows || c >= to.columns) continue;
-      gpu::store_float(to.data, dtype, to.first + r * to.row_stride + c,
-                       values.at[n][i] * (i < 2 ? upper : lower));
+      gpu::store_float(to.data, rows.args.dtype, to.first + r * to.row_stride + c,
+                       rows.is_blind(i / 2) ? 0 : values.at[n][i] * (i < 2 ? upper : lower));
     }
   }
 }
@@ -101,7 +113,7 @@ struct TilePair {
       __syncthreads();
       if (!own_loaded) load_tile<P>(own, a, column, args);
       load_tile<P>(other, b, column, args);
-      __syncthreads();
+      await_tiles<P>();
       P::scores(s, own, other, min(P::width, a.columns - column));
     }
     own_loaded = resident;
@@ -114,7 +126,7 @@ struct TilePair {
     if (!loaded || !resident) {
       __syncthreads();
       load_tile<P>(other, b, column, args);
-      __syncthreads();
+      await_tiles<P>();
     }
     P::apply(out, p, other);
   }
@@ -123,7 +135,6 @@ struct TilePair {
 /// A block's share of the work: one tile of rows of one head, and one slice of the output columns.
 struct Share {
   int b, head, row, column;
-  int queries, keys;
 
   __device__ Share(const AttentionArgs& args, int heads, int length, int columns, int width) {
     const unsigned slices = (columns + width - 1) / width;
@@ -132,8 +143,6 @@ struct Share {
     row = blockIdx.x / slices % tiles * tile_rows;
     head = blockIdx.x / slices / tiles % heads;
     b = blockIdx.x / slices / tiles / heads;
-    queries = args.lengths ? args.lengths[b] : args.queries;
-    keys = args.lengths ? args.lengths[args.batch + b] : args.keys;
   }
 
   static Index count(const AttentionArgs& args, int heads, int length, int columns, int width) {
@@ -141,75 +150,12 @@ struct Share {
   }
 };
 
-/// The rows of the other side that a tile's rows can see, from the start of a tile.
-struct Reach {
-  int begin, end;
-
-  __device__ Reach(int row, int length, int other_length, int before, int after)
-      : begin(max(0, row - before) / tile_rows * tile_rows),
-        end(row < length ? min(other_length, row + tile_rows + after) : 0) {}
-};
-
-/// A tile of scores within a head. If `transposed`, its rows are keys and its columns queries.
+/// Whether any of the block's rows sees a part of the tile from `first` on.
 template <bool transposed>
-struct ScoreTile {
-  const AttentionArgs& args;
-  const Share& share;
-  int head, first_query, first_key;
-
-  __device__ int query(int n, int i) const {
-    return first_query + (transposed ? column_of(n, i) : row_of(i));
-  }
-  __device__ int key(int n, int i) const {
-    return first_key + (transposed ? row_of(i) : column_of(n, i));
-  }
-  __device__ Index first_row() const { return (Index{share.b} * args.heads + head) * args.queries; }
-
-  /// Scales the scores, adds the mask, and makes those that take no part minus infinity.
-  __device__ void finish(Scores& s) const {
-    const int last_query = first_query + tile_rows - 1, last_key = first_key + tile_rows - 1;
-    const bool all_visible = !args.mask && last_query < share.queries && last_key < share.keys &&
-                             last_query - first_key <= args.left &&
-                             last_key - first_query <= args.right;
-    if (all_visible) {
-#pragma unroll
-      for (int e = 0; e < 32; ++e) s.at[e / 4][e % 4] *= args.scale;
-      return;
-    }
-    const Index* strides = args.mask_strides;
-    const Index corner = share.b * strides[0] + head * strides[1];
-#pragma unroll
-    for (int e = 0; e < 32; ++e) {
-      const int i = query(e / 4, e % 4), j = key(e / 4, e % 4);
-      float bias = -INFINITY;
-      if (i < share.queries && j < share.keys && i - j <= args.left && j - i <= args.right) {
-        bias = args.mask ? gpu::load_bias(args.mask, args.mask_dtype,
-                                          corner + i * strides[2] + j * strides[3])
-                         : 0.f;
-      }
-      float& score = s.at[e / 4][e % 4];
-      score = bias == -INFINITY ? bias : __fmaf_rn(score, args.scale, bias);
-    }
-  }
-
-  /// Bit 4n + i says whether dropout keeps `at[n][i]`.
-  __device__ unsigned kept() const {
-    const DropoutMask mask = args.dropout.seeded();
-    unsigned bits = 0;
-#pragma unroll 1
-    for (int e = 0; e < 32; ++e) {
-      const Index position = (first_row() + query(e / 4, e % 4)) * args.keys + key(e / 4, e % 4);
-      bits |= unsigned{mask.keeps(position)} << e;
-    }
-    return bits;
-  }
-
-  __device__ void drop(Scores& s, unsigned bits) const {
-    const auto gain = static_cast<float>(args.dropout.gain);
-#pragma unroll
-    for (int e = 0; e < 32; ++e) s.at[e / 4][e % 4] *= bits >> e & 1 ? gain : 0.f;
-  }
-};
+__device__ bool is_seen(const ScoreRows<transposed>& rows, int first) {
+  const auto sees = [&](Sight s) { return max(s.begin, first) < min(s.end, first + tile_rows); };
+  return !rows.args.segments || __syncthreads_or(sees(rows.sight[0]) || sees(rows.sight[1]));
+}
 
 /// Calls `run` with a value of the `Products` type that suits the launch.
 template <class Run>
@@ -221,12 +167,11 @@ void with_products(const AttentionArgs& args, const Launch& launch, Run run) {
       return run(Products<Arithmetic::fma, 64>{});
     case Arithmetic::tf32:
       return wide ? run(Products<Arithmetic::tf32, 128>{}) : run(Products<Arithmetic::tf32, 64>{});
+    // The pipelined kernels leave only the widest heads.
     case Arithmetic::float16:
-      return wide ? run(Products<Arithmetic::float16, 128>{})
-                  : run(Products<Arithmetic::float16, 64>{});
+      return run(Products<Arithmetic::float16, 128>{});
     case Arithmetic::bfloat16:
-      return wide ? run(Products<Arithmetic::bfloat16, 128>{})
-                  : run(Products<Arithmetic::bfloat16, 64>{});
+      return run(Products<Arithmetic::bfloat16, 128>{});
   }
 }
 
@@ -237,12 +182,7 @@ void launch_tiles(void (*kernel)(AttentionArgs, bool), Index blocks, int pairs,
   constexpr int pair_bytes = 2 * P::elements * sizeof(typename P::Element);
   const int most = pairs * pair_bytes <= launch.shared_bytes_limit ? pairs : 1;
   const bool resident = most == pairs && std::max(args.size, args.value_size) <= P::width;
-  if (most * pair_bytes > 48 * 1024) {
-    // Always the same value, since another thread may be about to launch this kernel too.
-    gpu::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    most * pair_bytes),
-               "reserving shared memory");
-  }
+  allow_shared_memory(reinterpret_cast<const void*>(kernel));
   kernel<<<static_cast<unsigned>(blocks), block_threads, (resident ? pairs : 1) * pair_bytes,
            launch.stream.handle()>>>(args, resident);
   gpu::check_launch("the attention kernel");

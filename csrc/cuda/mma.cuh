@@ -37,6 +37,20 @@ __device__ void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned
   }
 }
 
+/// A 16 x 16 block of 16-bit numbers from shared memory, as four 8 x 8 ones: upper left, lower
+/// left, upper right, lower right. Lane i gives the address of row i % 16, in half i / 16.
+template <bool transposed>
+__device__ void load_block(unsigned (&r)[4], [[maybe_unused]] unsigned address) {
+  if constexpr (transposed) {
+    UNSPOOL_SM80(
+        "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(r[0]),
+        "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory");
+  } else {
+    UNSPOOL_SM80("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(r[0]),
+                 "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory");
+  }
+}
+
 /// The tensor cores would truncate.
 __device__ inline unsigned round_to_tf32(float x) {
   unsigned rounded = 0;

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "cuda/gemm.h"
+#include "cuda/launch.h"
 #include "cuda/slab.h"
 #include "cuda/stepwise.h"
 #include "cuda/sweeper.h"
@@ -15,8 +16,6 @@ namespace unspool::cuda {
 namespace {
 
 constexpr Index index_limit = std::numeric_limits<int>::max();
-
-int narrow(Index size) { return static_cast<int>(size); }
 
 /// See `LayerArgs`. `y` is the output after dropout, unless the layer is the last.
 struct LayerTape {

@@ -10,10 +10,17 @@
 #define UNSPOOL_SM90(...) __trap()
 #endif
 
+// For a kernel's argument that it indexes, which would otherwise be copied to each thread's memory.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define UNSPOOL_IN_PLACE
+#else
+#define UNSPOOL_IN_PLACE __grid_constant__
+#endif
+
 namespace unspool::cuda {
 
 __device__ inline uint4* shared_packets() {
-  extern __shared__ uint4 packets[];
+  extern __shared__ __align__(1024) uint4 packets[];
   return packets;
 }
 
@@ -47,6 +54,20 @@ __device__ inline void settle(unsigned& value) { asm volatile("" : "+r"(value));
 
 /// `__syncthreads` for warps that come to it from different places.
 __device__ inline void meet() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
+/// For a kernel of `launch_early`.
+__device__ inline void await_last_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Lets such a kernel that follows take up its places while this one runs.
+__device__ inline void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 __device__ inline void sync_cluster() {
   UNSPOOL_SM90("barrier.cluster.arrive;\n barrier.cluster.wait;" :: : "memory");

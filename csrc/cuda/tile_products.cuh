@@ -1,31 +1,19 @@
 // The two products of attention, by a block of four warps on tiles in shared memory.
 //
-// A tile is 64 rows by `Width` columns. Warp w owns rows 16w to 16w + 15 of every result, in the
-// register layout of mma.cuh, once for each 8 columns. Plain FMA keeps the same layout, so all
-// that lies between the products is written once.
+// A tile is 64 rows by `Width` columns. Plain FMA keeps the tensor cores' layout of a result, so
+// all that lies between the products is written once.
 //
 //   scores(s, a, b):  s += a b'   for tiles a and b
 //   apply(out, p, b): out += p b  for p in registers and tile b
 #pragma once
 
-#include "cuda/attention_launch.h"
-#include "cuda/mma.cuh"
-#include "gpu/elements.cuh"
+#include "cuda/attention_scores.cuh"
 
 namespace unspool::cuda {
 
 constexpr int block_threads = 128;
 
-template <int Columns>
-struct Fragment {
-  float at[Columns / 8][4] = {};
-};
 using Scores = Fragment<tile_rows>;
-
-__device__ inline int warp_row() { return threadIdx.x / 32 * 16; }
-/// The row and column, within its tile, of a fragment's `at[n][i]`.
-__device__ inline int row_of(int i) { return warp_row() + lane() / 4 + i / 2 * 8; }
-__device__ inline int column_of(int n, int i) { return n * 8 + lane() % 4 * 2 + i % 2; }
 
 template <Arithmetic arithmetic, int Width>
 struct Products;
@@ -130,29 +118,9 @@ template <Arithmetic arithmetic, int Width>
 struct Products : Tiles<std::uint16_t, Width> {
   using Tiles<std::uint16_t, Width>::pitch;
 
-  __device__ static unsigned pair(float low, float high) {
-    if constexpr (arithmetic == Arithmetic::float16) {
-      const __half2 both = __floats2half2_rn(low, high);
-      return __half_as_ushort(both.x) | unsigned{__half_as_ushort(both.y)} << 16;
-    } else {
-      const __nv_bfloat162 both = __floats2bfloat162_rn(low, high);
-      return __bfloat16_as_ushort(both.x) | unsigned{__bfloat16_as_ushort(both.y)} << 16;
-    }
-  }
-
-  /// A 16 x 16 block as four 8 x 8 ones: upper left, lower left, upper right, lower right.
   template <bool transposed>
   __device__ static void load(unsigned (&r)[4], const std::uint16_t* corner) {
-    [[maybe_unused]] const auto address = static_cast<unsigned>(
-        __cvta_generic_to_shared(corner + lane() % 16 * pitch + lane() / 16 * 8));
-    if constexpr (transposed) {
-      UNSPOOL_SM80(
-          "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(r[0]),
-          "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory");
-    } else {
-      UNSPOOL_SM80("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(r[0]),
-                   "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory");
-    }
+    load_block<transposed>(r, shared_address(corner + lane() % 16 * pitch + lane() / 16 * 8));
   }
 
   __device__ static void scores(Scores& s, const std::uint16_t* a, const std::uint16_t* b,
@@ -171,17 +139,16 @@ struct Products : Tiles<std::uint16_t, Width> {
   }
 
   __device__ static void apply(Fragment<Width>& out, const Scores& p, const std::uint16_t* b) {
+    Rounded<arithmetic, tile_rows> rounded;
+    rounded = p;
 #pragma unroll
-    for (int k = 0; k < tile_rows / 8; k += 2) {
-      const unsigned x[] = {pair(p.at[k][0], p.at[k][1]), pair(p.at[k][2], p.at[k][3]),
-                            pair(p.at[k + 1][0], p.at[k + 1][1]),
-                            pair(p.at[k + 1][2], p.at[k + 1][3])};
+    for (int k = 0; k < tile_rows; k += 16) {
 #pragma unroll
       for (int n = 0; n < Width / 8; n += 2) {
         unsigned y[4] = {};
-        load<true>(y, b + k * 8 * pitch + n * 8);
-        mma<arithmetic>(out.at[n], x, y[0], y[1]);
-        mma<arithmetic>(out.at[n + 1], x, y[2], y[3]);
+        load<true>(y, b + k * pitch + n * 8);
+        mma<arithmetic>(out.at[n], rounded.at[k / 16], y[0], y[1]);
+        mma<arithmetic>(out.at[n + 1], rounded.at[k / 16], y[2], y[3]);
       }
     }
   }

@@ -195,11 +195,14 @@ class CudnnAttention final : public AttentionEngine {
   /// Each shape needs a plan for each pass. cuDNN compiles a kernel for it, which takes ten times
   /// as long for a wide head or a single query.
   Estimate estimate(const AttentionProblem& p, int) const override {
-    if (size_of(p.dtype) != 2) return unlikely;
+    if (size_of(p.dtype) != 2 || p.segmented) return unlikely;
     const GpuRates rates(p);
     const double row = visible_keys(p) * (p.size + p.value_size);
-    const double seconds = 25e-6 + std::max(rates.multiplying(p.batch * p.heads * p.queries * row),
-                                            rates.moving(p.batch * p.kv_heads * row));
+    // However short a sequence is, a multiprocessor takes this long over each 128 of its queries.
+    const double blocks = p.batch * p.heads * ceil_div(p.queries, 128);
+    const double seconds = 25e-6 + std::max({rates.multiplying(p.batch * p.heads * p.queries * row),
+                                             rates.moving(p.batch * p.kv_heads * row),
+                                             2.2e-6 * blocks / rates.multiprocessors()});
     const double plan = p.size > 64 || p.queries == 1 ? 0.5 : 0.05;
     return p.training ? Estimate{4 * seconds, 2.5 * plan} : Estimate{seconds, plan};
   }

@@ -161,6 +161,7 @@ Refusal rnn_refusal(Release release, const RnnProblem& p, RnnAlgorithm algorithm
 }
 
 Refusal attention_refusal(Release release, int architecture, const AttentionProblem& p) {
+  if (p.segmented) return "it takes no segments";
   if (const Refusal refusal = attention_limit(release, architecture, p)) return refusal;
   if (const Refusal refusal = attention_precaution(release, architecture, p)) return refusal;
   if (const Refusal refusal = mask_refusal(release, p)) return refusal;

@@ -23,7 +23,7 @@ struct AttentionProblem : Setting {
   Dropout dropout;
   /// The mask's own shape, with four axes. No axes if there is no mask.
   Dims mask_shape;
-  bool additive_mask = false;
+  bool additive_mask = false, segmented = false;
 
   bool masks_on_gpu() const { return lengths_on_gpu; }
   bool ragged() const { return lengths_on_gpu || !q_lengths.empty(); }
@@ -40,6 +40,8 @@ struct AttentionOperands {
   ConstTensor q, k, v, mask;
   /// Left out unless they are on the GPU.
   ConstTensor q_lengths{}, kv_lengths{};
+  /// Of any strides, or left out.
+  ConstTensor segments{};
 };
 
 /// What every engine's plain tape holds for a query, in float32 or float64: its largest score, and

@@ -35,7 +35,7 @@ Machine survey() {
     machine.gpus.push_back(
         {found.name, found.major * 10 + found.minor,
          static_cast<Index>(std::max(found.sharedMemPerBlockOptin, found.sharedMemPerBlock)),
-         found.multiProcessorCount, found.cooperativeLaunch != 0});
+         found.l2CacheSize, found.multiProcessorCount, found.cooperativeLaunch != 0});
   }
   return machine;
 }

@@ -18,6 +18,8 @@ struct Properties {
   int architecture;
   /// The most shared memory that a block can ask for.
   Index shared_bytes;
+  /// Of the L2 cache.
+  Index cache_bytes;
   int multiprocessors;
   /// Whether it has cooperative launches.
   bool cooperative;

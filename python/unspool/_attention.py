@@ -29,6 +29,7 @@ def attention(
     window: tuple[int | None, int | None] | None = None,
     q_lengths: Lengths | None = None,
     kv_lengths: Lengths | None = None,
+    segments: Any = None,
     scale: float | None = None,
     dropout: float = 0.0,
     seed: Any = None,
@@ -49,6 +50,8 @@ def attention(
         window: `(left, right)`: query i sees keys i - left to i + right. None is no bound.
         q_lengths, kv_lengths: queries and keys in each sequence, as `lengths` for `lstm`. The
             padding must be finite.
+        segments: [batch, length], integers on the device of `q`. A query sees only the keys whose
+            number equals its own, so there must be as many keys as queries.
         scale: by default 1 / sqrt(size).
         dropout: the probability of dropping an attention weight.
         seed: as for `lstm`. The cpu and cuda engines share their mask; cuDNN has its own.
@@ -79,6 +82,7 @@ def attention(
         kv_lengths=kv_listed,
         q_lengths_array=q_on_gpu,
         kv_lengths_array=kv_on_gpu,
+        segments=export(_OP, "segments", segments),
     )
     out: Array = _empty(framework, call.shape(), q, call.heads_inside()[0])
     options = options_of(_OP, engine, tf32, deterministic, tune)

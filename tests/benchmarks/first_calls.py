@@ -1,6 +1,6 @@
 """What the defaults cost before anything is warm. Each side runs in a new process.
 
-usage: first_calls.py epoch SIDE SHORTEST LONGEST | shapes SIDE | generation
+usage: first_calls.py epoch SIDE SHORTEST LONGEST | shapes SIDE | prompt SIDE | generation
 
 It starts once its input has ended.
 """
@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 
 import torch
 from tables import row, table
@@ -86,31 +87,35 @@ def shapes(side):
     return {name: [extra(*each) for each in group] for name, group in NEW_SHAPES.items()}
 
 
-def generation():
-    """Both sides take turns in one process, since the host's speed decides and it drifts."""
+def llama(side):
     import transformers
 
     unspool.torch.register_with_transformers()
-    torch.backends.cuda.enable_cudnn_sdp(False)
     sizes = {"hidden_size": 512, "intermediate_size": 1408, "num_hidden_layers": 8}
-    heads = {"num_attention_heads": 8, "num_key_value_heads": 4}
-    models = {
-        side: transformers.AutoModelForCausalLM.from_config(
-            transformers.LlamaConfig(**sizes, **heads), attn_implementation=name
-        ).to("cuda", torch.bfloat16)
-        for side, name in (("torch", "sdpa"), ("ours", "unspool"))
-    }
+    config = transformers.LlamaConfig(**sizes, num_attention_heads=8, num_key_value_heads=4)
+    return transformers.AutoModelForCausalLM.from_config(
+        config, attn_implementation="unspool" if side == "ours" else "sdpa"
+    ).to("cuda", torch.bfloat16)
 
-    def generate(model, prompt):
-        model.generate(
-            prompt, do_sample=False, min_new_tokens=16, max_new_tokens=16, pad_token_id=0
-        )
 
+def generating(model, length):
+    prompt = torch.randint(3, 32000, (1, length), device="cuda")
+    tokens = {"min_new_tokens": 16, "max_new_tokens": 16}
+    return seconds(partial(model.generate, prompt, do_sample=False, pad_token_id=0, **tokens))
+
+
+def first_prompt(side):
+    return generating(llama(side), 100)
+
+
+def generation():
+    """Both sides take turns in one process, since the host's speed decides and it drifts."""
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    models = {side: llama(side) for side in SIDES}
     found = {side: [] for side in models}
     for turn, length in enumerate(range(20, 660, 20)):
-        prompt = torch.randint(3, 32000, (1, length), device="cuda")
         for side in sorted(models, reverse=turn % 2 == 0):
-            found[side].append(seconds(generate, models[side], prompt))
+            found[side].append(generating(models[side], length))
     return found
 
 
@@ -131,13 +136,15 @@ def suite():
         return f"{theirs * 1e3:.0f} / {ours * 1e3:.0f}", f"{theirs / ours:.2f}x"
 
     epochs = [("epoch", side, *span) for span in LENGTHS for side in SIDES] * PROCESSES
-    results = in_new_processes([*epochs, *(("shapes", side) for side in SIDES), ("generation",)])
+    once = [(work, side) for work in ("shapes", "prompt") for side in SIDES]
+    results = in_new_processes([*epochs, *once, ("generation",)])
     table("With the defaults, in a new process", "Work", "ms: PyTorch / ours", "Speed-up")
     for span in LENGTHS:
         runs = [results["epoch", side, *span] for side in SIDES]
         for index, name in enumerate(("First", "Second")):
             medians = (statistics.median(run[index] for run in side) for side in runs)
             row(f"{name} epoch of a BiLSTM, {span[0]} to {span[1]} steps", *times(*medians))
+    row("Generating a process's first 16 tokens", *times(*(results["prompt", s][0] for s in SIDES)))
     (found,) = results[("generation",)]
     row(
         "Generating 16 tokens at new lengths", *times(*(statistics.median(found[s]) for s in SIDES))
@@ -153,8 +160,9 @@ def suite():
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    work = {"epoch": epoch, "shapes": shapes, "generation": generation}[sys.argv[1]]
-    if work is generation:
+    jobs = {"epoch": epoch, "shapes": shapes, "prompt": first_prompt, "generation": generation}
+    work = jobs[sys.argv[1]]
+    if work in (first_prompt, generation):
         importlib.import_module("transformers.models.llama.modeling_llama")
     torch.cuda.synchronize()  # This makes the context, and loads no kernel.
     print("ready", flush=True)

@@ -37,6 +37,22 @@ def seconds_a_call(call, calls, device):
     return (time.perf_counter() - start) / calls
 
 
+def gpu_seconds(call, calls=5):
+    """The GPU's own time for a call: it is kept busy until the host has queued them all."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    for cycles in (2**n for n in range(22, 32)):
+        torch.cuda._sleep(cycles)
+        start.record()
+        for _ in range(calls):
+            call()
+        end.record()
+        is_ahead = not start.query()
+        end.synchronize()
+        if is_ahead:
+            return start.elapsed_time(end) / 1e3 / calls
+    raise SystemExit("a call waits for the GPU, so the GPU's own time cannot be told")
+
+
 def peak_bytes(call, device):
     if device != "cuda":
         return 0
@@ -71,11 +87,11 @@ def sample(sides, device, rounds, alone=False):
 
 
 def settle(call):
-    """Repeats a call on the GPU until it changes engine. Says how often, and how long each took."""
+    """Repeats a GPU call until the engines are timed. Says how often, and at what time each."""
     times, first = [seconds_a_call(call, 1, "cuda")], unspool.last_engine()
     while sum(times) < SETTLING_SECONDS:
         seconds = seconds_a_call(call, 1, "cuda")
-        if unspool.last_engine() != first:
+        if unspool.last_engine() != first or seconds > 0.02 + 5 * times[0]:
             return f"{len(times)} of {statistics.median(times) * 1e3:.2f}"
         times.append(seconds)
     return ""

@@ -4,6 +4,7 @@ import argparse
 import statistics
 import warnings
 
+import attention
 import contenders
 import cpu
 import drop_in
@@ -17,7 +18,7 @@ from tables import row, table
 import unspool
 
 SUITES = ("first-calls", "modules", "attention", "float16", "float32", "bfloat16", "engines")
-SUITES += ("random", "ppo", "cells", "cpu")
+SUITES += ("groups", "random-groups", "random", "ppo", "cells", "cpu")
 
 
 def timing(result):
@@ -139,6 +140,10 @@ def main():
             modules_suite(options)
         elif suite == "attention":
             attention_suite(options)
+        elif suite == "groups":
+            attention.groups_suite(options)
+        elif suite == "random-groups":
+            attention.random_suite(options)
         elif suite == "engines":
             engines.workloads_suite(options)
         elif suite == "random":

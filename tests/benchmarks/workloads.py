@@ -55,10 +55,19 @@ class Attention(NamedTuple):
     keys: int
     size: int
     causal: bool = False
+    # So many heads of queries share one of keys.
+    group: int = 1
+    # The keys that a query sees before its own, the shortest sequence, and a segment's mean length.
+    window: int = 0
+    shortest: int = 0
+    segment: int = 0
 
     @property
     def name(self):
-        return ", ".join(map(str, self[:5])) + ", causal" * self.causal
+        heads = f"{self.heads} ({self.heads // self.group})" if self.group > 1 else self.heads
+        words = [self.batch, heads, *self[2:5], *["causal"] * self.causal]
+        sparse = zip(("a window of", "lengths from", "segments of"), self[7:], strict=True)
+        return ", ".join([*map(str, words), *(f"{what} {n}" for what, n in sparse if n)])
 
 
 ATTENTION = [
@@ -70,3 +79,40 @@ ATTENTION = [
     Attention(2, 8, 8192, 8192, 256, True),
     Attention(8, 32, 1, 8192, 128),
 ]
+GROUPS = {
+    "short": [Attention(2048, 3, 49, 49, 32), Attention(1024, 4, 64, 64, 32, True)],
+    "dense": [
+        Attention(128, 12, 197, 197, 64),
+        Attention(16, 12, 1024, 1024, 64, True),
+        Attention(2, 32, 4096, 4096, 128, True, 4),
+        Attention(1, 16, 16384, 16384, 128),
+    ],
+    "sparse": [
+        Attention(64, 12, 512, 512, 64, shortest=64),
+        Attention(2, 32, 8192, 8192, 128, True, 4, window=512),
+        Attention(4, 16, 4096, 4096, 128, True, segment=512),
+    ],
+    "decoding": [Attention(1, 32, 1, 8192, 128, group=4), Attention(32, 32, 1, 2048, 128, group=4)],
+}
+
+
+def random_attention(group, seed):
+    """Of any length, with heads of a multiple of 8, which is what the peers take."""
+    rng = random.Random(f"{group} {seed}")
+
+    def size(low, high):
+        return round(low * (high / low) ** rng.random())
+
+    share, causal = rng.choice([1, 1, 2, 4]), rng.random() < 0.5
+    heads, width = share * rng.randint(2, 8), 8 * (size(1, 8) if group == "short" else size(4, 32))
+    if group == "decoding":
+        return Attention(
+            size(1, 48), heads, rng.choice([1, 1, 4]), size(500, 16000), width, group=share
+        )
+    length = size(8, 100) if group == "short" else size(300, 6000)
+    batch = max(1, size(2**22, 2**25) // (heads * length * width))
+    shape = Attention(batch, heads, length, length, width, causal, share)
+    if group != "sparse":
+        return shape
+    kind = ("window", "shortest", "segment")[seed % 3]
+    return shape._replace(causal=causal or kind == "window", **{kind: length // size(4, 16)})

@@ -175,14 +175,17 @@ class Attention:
     heads_inside: bool = False
     options: dict = field(default_factory=dict)
     seed: int = 0
+    segments: np.ndarray | None = None
 
     @classmethod
-    def random(cls, seed, sizes=(1, 7, 20, 32, 64, 72, 128, 136, 300)):
+    def random(cls, seed, sizes=(1, 7, 20, 32, 64, 72, 128, 136, 300), longest=199):
         rng = np.random.default_rng(seed)
         batch, kv_heads, group = rng.integers(1, 4, 3).tolist()
-        queries, keys = rng.integers(1, 200, 2).tolist()
+        queries, keys = rng.integers(1, longest + 1, 2).tolist()
         size, value_size = rng.choice(sizes, 2).tolist()
-        bounds = [int(rng.integers(100)) if rng.random() < 0.7 else None for _ in range(2)]
+        bounds = [
+            int(rng.integers((longest + 1) // 2)) if rng.random() < 0.7 else None for _ in range(2)
+        ]
         choices = {
             "causal": True,
             "window": tuple(bounds),
@@ -220,19 +223,20 @@ class Attention:
     def expect(self, data, **extra):
         out, backward = reference.attention(
             data["q"], data["k"], data["v"], mask=data["mask"], seed=self.seed,
-            **self.options, **extra,
+            segments=self.segments, **self.options, **extra,
         )  # fmt: skip
         return {"out": out, **backward(data["dout"])}
 
     def upload(self, target, data):
         arrays = {name: target.put(values) for name, values in data.items()}
+        arrays["segments"] = None if self.segments is None else target.move(self.segments)
         for name in ("q", "k", "v") if self.heads_inside else ():
             arrays[name] = target.put(data[name].swapaxes(1, 2)).swapaxes(1, 2)
         return arrays
 
     def forward(self, target, arrays, **options):
         defaults = {"seed": self.seed, "engine": target.engine, "tf32": target.tf32}
-        options = defaults | self.options | options
+        options = defaults | {"segments": arrays.get("segments")} | self.options | options
         q, k, v, mask = (arrays[name] for name in ("q", "k", "v", "mask"))
         if target.cudnn_first:
             try:

@@ -140,7 +140,7 @@ def recurrent(cell, x, weights, h0, c0, lengths=None, dropout=0.0, seed=0, reset
 
 def attention(
     q, k, v, *, mask=None, causal=False, window=(None, None), q_lengths=None, kv_lengths=None,
-    scale=None, dropout=0.0, seed=0, factors=None,
+    segments=None, scale=None, dropout=0.0, seed=0, factors=None,
 ):  # fmt: skip
     """Returns the output, and a function from its gradient to {q, k, v}."""
     batch, heads, queries, size = q.shape
@@ -158,6 +158,8 @@ def attention(
     for index, lengths in ((i, q_lengths), (j, kv_lengths)):
         if lengths is not None:
             visible &= index < np.array(lengths, int)[:, None, None, None]
+    if segments is not None:
+        visible &= segments[:, None, :, None] == segments[:, None, None, :]
     scores = scale * q @ k.swapaxes(2, 3)
     if mask is not None and mask.dtype == bool:
         visible &= mask

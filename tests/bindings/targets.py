@@ -69,9 +69,9 @@ class Target:
         return np.array(values, bool if values.dtype == bool else self.numpy_dtype, order="C")
 
     def put(self, values):
-        if values is None:
-            return None
-        array = self.host(values)
+        return None if values is None else self.move(self.host(values))
+
+    def move(self, array):
         if not self.on_gpu:
             return array
         import cupy

@@ -1,13 +1,15 @@
 """Attention against the reference."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from cases import Attention, verify
-from targets import ATTENTION, CPU, CUDNN_FIRST, HALVES, Target, each, on
+from targets import ATTENTION, CPU, CUDNN_FIRST, HALVES, Target, each, error, on
 
 import unspool
 
-FUSED = each("cudnn", *HALVES)
+FUSED, PIPELINED = each("cudnn", *HALVES), each("cuda", *HALVES)
 
 
 @on(ATTENTION)
@@ -60,10 +62,85 @@ def test_awkward_shape(target, queries, keys, size):
 
 
 @on([*each("cuda", "float32", *HALVES), Target("cuda", tf32=True)])
-@pytest.mark.parametrize("size", [32, 72, 136], ids=["narrow", "wide", "split"])
-def test_three_tiles_each_way(target, size):
+@pytest.mark.parametrize("size", [32, 72, 136, 264], ids=["narrow", "wide", "split", "sliced"])
+@pytest.mark.parametrize("dropout", [0, 0.25])
+def test_three_tiles_each_way(target, size, dropout):
     """Every kernel, with its shared memory reused, in a problem small enough for racecheck."""
-    verify(Attention(1, 1, 1, 130, 130, size, size, options={"dropout": 0.25}), target)
+    verify(Attention(1, 1, 1, 260, 260, size, size, options={"dropout": dropout}), target)
+
+
+@on(PIPELINED[:1])
+def test_three_tiles_past_two_teams(target):
+    verify(Attention(132, 1, 1, 66, 260, 72, 72), target)
+
+
+@on(PIPELINED)
+@pytest.mark.parametrize("size", [8, 40, 96, 128, 160, 256])
+def test_enough_tiles_to_fill_the_gpu(target, size):
+    """Only then do two teams share a block."""
+    options = {"causal": size % 16 == 0, "kv_lengths": [200, 0, 63, 129] * 9}
+    verify(Attention(36, 4, 2, 150, 200, size, size, options=options), target)
+
+
+@on(PIPELINED)
+@pytest.mark.parametrize("seed", range(24))
+def test_random_short_problem(target, seed):
+    verify(Attention.random(seed, sizes=(5, 8, 24, 32, 48, 64), longest=32), target)
+
+
+@on(PIPELINED)
+@pytest.mark.parametrize("size", [32, 64])
+def test_three_tiles_of_one_warp(target, size):
+    verify(Attention(1, 2, 1, 30, 30, size, size, options={"dropout": 0.25}), target)
+
+
+@on(PIPELINED)
+@pytest.mark.parametrize("queries", [1, 5])
+@pytest.mark.parametrize("size", [64, 128, 200])
+def test_decoding_divides_the_keys(target, queries, size):
+    """Some of the parts see no key, and so does the whole of one sequence."""
+    options = {"kv_lengths": [3000, 0, 700]}
+    verify(Attention(3, 8, 2, queries, 3000, size, size, options=options), target)
+
+
+@on(ATTENTION)
+@pytest.mark.parametrize("queries", [1, 600])
+def test_left_padding(target, queries):
+    case = Attention(3, 2, 1, queries, 600, mask="boolean", options={"causal": queries > 1})
+    data = case.draw(target)
+    data["mask"] = np.arange(600) >= np.array([0, 530, 7]).reshape(3, 1, 1, 1)
+    verify(case, target, data)
+
+
+@on(PIPELINED)
+@pytest.mark.parametrize(
+    "case",
+    [
+        fused_case("short", batch=8, queries=49, keys=49, size=32, value_size=32),
+        fused_case("causal", heads=4, queries=1024, keys=1024, options={"causal": True}),
+        fused_case("wide", queries=512, keys=2048, size=128, value_size=128),
+        fused_case("few-queries", heads=8, queries=4, keys=4096),
+    ],
+)
+def test_error_is_at_most_twice_cudnns(target, case):
+    data, peer = case.draw(target), replace(target, engine="cudnn").require()
+    expected, arrays = case.expect(data), case.upload(target, data)
+    with peer.unless_the_table_refuses():
+        ours, theirs = (case.download(side, case.train(side, arrays)) for side in (target, peer))
+    ratios = {n: error(ours[n], expected[n]) / error(theirs[n], expected[n]) for n in expected}
+    assert all(ratio <= 2 for ratio in ratios.values()), ratios
+
+
+@on(each(None, *HALVES))
+@pytest.mark.parametrize("queries", [1, 700])
+def test_deterministic_calls_repeat_their_bits(target, queries):
+    case = Attention(4, 8, 2, queries, 2000, 128, 128, options={"deterministic": True})
+    arrays = case.upload(target, case.draw(target))
+    first = case.train(target, arrays)
+    for _ in range(50):
+        assert all(
+            (found == first[name]).all() for name, found in case.train(target, arrays).items()
+        )
 
 
 @on(each(None, *HALVES))
@@ -94,7 +171,7 @@ def test_gradient_laid_out_unlike_the_output(target, layout):
 
 
 @on([CPU[0], *each("cuda", "float32", "float16"), CUDNN_FIRST[0]])
-@pytest.mark.parametrize("layout", ["fused-projection", "misaligned", "column-major"])
+@pytest.mark.parametrize("layout", ["fused-projection", "misaligned", "column-major", "reversed"])
 def test_strided_inputs(target, layout):
     case = Attention(queries=64, keys=64)
     data = case.draw(target)
@@ -104,10 +181,36 @@ def test_strided_inputs(target, layout):
         views = target.put(stacked.transpose(1, 3, 0, 2, 4)).transpose(2, 0, 3, 1, 4)
     elif layout == "misaligned":
         views = target.put(np.pad(stacked, [(0, 0)] * 4 + [(1, 0)]))[..., 1:]
+    elif layout == "reversed":
+        views = target.put(stacked[:, ::-1, ::-1, ::-1])[:, ::-1, ::-1, ::-1]
     else:
         views = target.put(stacked.T).T
     found = case.train(target, arrays | dict(zip("qkv", views, strict=True)))
     target.check(case.download(target, found), case.expect(data))
+
+
+@on(PIPELINED)
+def test_keys_broadcast_over_the_batch_and_the_heads(target):
+    case = Attention(keys=200)
+    data = case.draw(target)
+    arrays = case.upload(target, data)
+    for name in "kv":
+        data[name] = np.broadcast_to(data[name][:1, :1], data[name].shape)
+        arrays[name] = np.broadcast_to(arrays[name][:1, :1], data[name].shape)
+    target.check(case.download(target, case.train(target, arrays)), case.expect(data))
+
+
+@on(PIPELINED)
+@pytest.mark.parametrize("size", [32, 128])
+def test_pipelined_kernels_never_read_the_padding(target, size):
+    lengths = {"q_lengths": [70, 9], "kv_lengths": [33, 81]}
+    case = Attention(size=size, value_size=size, options=lengths)
+    data = case.draw(target)
+    expected = case.expect(data)
+    for name, kind in {"q": "q", "dout": "q", "k": "kv", "v": "kv"}.items():
+        for b, length in enumerate(lengths[f"{kind}_lengths"]):
+            data[name][b, :, length:] = np.nan
+    target.check(case.download(target, case.train(target, case.upload(target, data))), expected)
 
 
 @on(ATTENTION + CUDNN_FIRST)

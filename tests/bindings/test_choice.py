@@ -69,13 +69,15 @@ def test_a_problem_that_keeps_coming_back_gets_the_fastest(target):
 
 @on([HALF])
 def test_attention_that_keeps_coming_back_gets_a_plan(target):
-    """One query over so many keys keeps two of our blocks busy, and cuDNN divides the keys."""
-    case = Attention(1, 2, 2, 1, 2**17, 64, 64)
-    arrays = case.upload(target, case.draw(target))
-    assert engines_used(case, target, 10) == ["cuda"]
-    with target.unless_the_table_refuses():
-        case.forward(target, arrays, engine="cudnn")
-    assert engines_used(case, target, 1000) == ["cuda", "cudnn"]
+    """cuDNN is tried once that would be repaid. Which side then wins is for the timing to say."""
+    in_new_process("""
+import cupy, unspool
+q, k, v = cupy.random.rand(3, 1, 16, 4096, 64).astype("float16")
+for calls, is_open in ((10, False), (3000, True)):
+    for _ in range(calls):
+        unspool.attention(q, k, v)
+    assert ("libcudnn" in open("/proc/self/maps").read()) == is_open
+""")
 
 
 @on([Target(None)])

@@ -66,6 +66,10 @@ void attention() {
   EXPECT(takes({9, 14, 0}, p));
 
   p = plain();
+  p.segmented = true;
+  EXPECT(!takes({9, 29, 0}, p));
+
+  p = plain();
   p.left = 100;
   EXPECT(!takes({9, 14, 0}, p) && takes({9, 14, 1}, p));
   p.right = 0;

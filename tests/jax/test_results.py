@@ -66,6 +66,7 @@ def check_recurrent(case, target):
 def check_attention(case, target):
     def function(a):
         options = case.options | {"seed": case.seed, "tf32": target.tf32, "engine": target.engine}
+        options["segments"] = case.segments
         mask = None if case.mask is None else target.host(data["mask"])
         return {"out": unspool.jax.attention(a["q"], a["k"], a["v"], mask=mask, **options)}
 
@@ -84,6 +85,13 @@ def test_a_random_network(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_attention(seed):
     check_attention(Attention.random(seed, sizes=(7, 32)), DTYPES[seed % 4])
+
+
+@pytest.mark.parametrize("target", DTYPES, ids=str)
+def test_attention_within_segments(target):
+    segments = np.random.default_rng(0).integers(0, 4, (2, 70), np.int32)
+    case = Attention(keys=70, options={"causal": True}, segments=np.sort(segments))
+    check_attention(case, target)
 
 
 @pytest.mark.parametrize("case", [Rnn(steps=0), Rnn(batch=0), Rnn(lengths=[0, 0, 0])], ids=str)

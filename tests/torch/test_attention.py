@@ -81,6 +81,42 @@ def test_a_mask_and_causality_both_apply(device):
     )
 
 
+def under_vmap(*arguments, **options):
+    return torch.func.vmap(lambda q: attend(q, *arguments[1:], **options))(arguments[0][None])[0]
+
+
+@pytest.mark.parametrize("route", ["eager", "compiled", "scripted", "vmap"])
+def test_segments_are_sequences_side_by_side(device, route):
+    function = {
+        "eager": lambda: attend,
+        "compiled": lambda: torch.compile(attend, fullgraph=True, backend="aot_eager"),
+        "scripted": lambda: torch.jit.script(attend),
+        "vmap": lambda: under_vmap,
+    }[route]()
+    sizes = [5, 1, 12]
+    segments = torch.arange(3).repeat_interleave(torch.tensor(sizes)).expand(2, -1).to(device)
+    inputs = [torch.randn(2, 2, sum(sizes), 8, dtype=torch.float64) for _ in range(3)]
+
+    def one_by_one(*qkv):
+        parts = zip(*(t.split(sizes, 2) for t in qkv), strict=True)
+        return torch.cat([F.scaled_dot_product_attention(*t, is_causal=True) for t in parts], 2)
+
+    assert_same(
+        trained(lambda *t: function(*t, is_causal=True, segments=segments), inputs, device),
+        expected_of(one_by_one, inputs),
+    )
+
+
+def test_second_derivatives_keep_to_the_segments(device):
+    segments = torch.tensor([[0, 0, 7, 7, 0]], device=device)
+    inputs = [torch.randn(1, 1, 5, 2, dtype=torch.float64, device=device) for _ in range(3)]
+    inputs = [t.requires_grad_() for t in inputs]
+    out = attend(*inputs, segments=segments)
+    plain = torch.autograd.grad(out, inputs, out.detach(), retain_graph=True)
+    assert_same(torch.autograd.grad(out, inputs, out.detach(), create_graph=True), plain)
+    assert torch.autograd.gradgradcheck(lambda *t: attend(*t, segments=segments), inputs)
+
+
 @pytest.mark.parametrize("lazy", [bias.causal_lower_right, bias.causal_upper_left])
 def test_lazy_causal_masks(device, lazy):
     inputs = [torch.randn(2, 2, n, 8, dtype=torch.float64) for n in (3, 7, 7)]

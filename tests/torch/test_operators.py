@@ -61,8 +61,9 @@ def test_opcheck_of_rnn(device, kind):
 def test_opcheck_of_attention(device, full):
     q, k, v = (torch.randn(2, 5, 4, 8, dtype=torch.float64, device=device) for _ in range(3))
     qkv = [(t.transpose(1, 2) if full else t).requires_grad_() for t in (q, k, v)]
-    rest = (torch.rand(5, 5, device=device) < 0.8, torch.tensor(7), 0.2, True, 0.3)
-    inputs = (*qkv, *(rest if full else (None, None, 0.0, False, None)))
+    segments = torch.tensor([[0, 0, 1, 1, 1]] * 2, device=device)
+    rest = (torch.rand(5, 5, device=device) < 0.8, segments, torch.tensor(7), 0.2, True, 0.3)
+    inputs = (*qkv, *(rest if full else (None, None, None, 0.0, False, None)))
     opcheck_both(OPS.attention, OPS.attention_backward, inputs, lambda out: (out, out + 1))
 
 

@@ -30,6 +30,9 @@ struct AttentionInputs {
   Dropout dropout;
   /// In place of the lengths above, like `RnnInputs::lengths_array`.
   ConstTensor q_lengths_array{}, kv_lengths_array{};
+  /// [batch, length]: integers on the device of `q`. A query sees only keys whose number equals its
+  /// own. There must be as many keys as queries.
+  ConstTensor segments{};
 };
 
 struct AttentionGradients {

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from unspool._arguments import integer, pair, real
 from unspool._native import core
@@ -21,7 +22,7 @@ from unspool.jax._arguments import (
 from unspool.jax._ffi import Call, Slots
 
 _OP = "attention"
-# The operands are q, k, v, the mask, the two lengths and the seed.
+# The operands are q, k, v, the mask, the two lengths, the segments and the seed.
 _MASK = 3
 
 
@@ -35,6 +36,7 @@ def attention(
     window: tuple[int | None, int | None] | None = None,
     q_lengths: Any = None,
     kv_lengths: Any = None,
+    segments: Any = None,
     scale: float | None = None,
     dropout: float = 0.0,
     seed: Any = None,
@@ -50,6 +52,9 @@ def attention(
     (q, k, v, added), dtype = reals_of(_OP, named)
     q_lengths, like_q_lengths = lengths_and_stand_in(_OP, "q_lengths", q_lengths)
     kv_lengths, like_kv_lengths = lengths_and_stand_in(_OP, "kv_lengths", kv_lengths)
+    segments = array_of(_OP, "segments", segments)
+    if segments is not None and not jnp.issubdtype(segments.dtype, jnp.integer):
+        raise ValueError(f"{_OP}: segments is {segments.dtype}, but must be integers")
     left, right = (
         None if bound is None else integer(_OP, "window", bound)
         for bound in pair(_OP, "window", "left, right", window)
@@ -67,6 +72,7 @@ def attention(
         right=right,
         q_lengths_array=like_q_lengths,
         kv_lengths_array=like_kv_lengths,
+        segments=stand_in(segments, np.int32),
     ).shape()
     if mask is not None:
         mask = jnp.array(mask if is_boolean else added, copy=False, ndmin=4)
@@ -77,7 +83,7 @@ def attention(
         left=q.shape[2] if left is None else left,
         right=k.shape[2] if right is None else right,
     )
-    (out,) = call(q, k, v, mask, q_lengths, kv_lengths, seed_of(_OP, dropout, seed))
+    (out,) = call(q, k, v, mask, q_lengths, kv_lengths, segments, seed_of(_OP, dropout, seed))
     return jnp.asarray(out, dtype)
 
 
@@ -109,4 +115,4 @@ class _Attention(Call):
         return dict.fromkeys(range(_MASK), True)
 
     def batch_axes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        return (0,) * 6, (0,)
+        return (0,) * 7, (0,)

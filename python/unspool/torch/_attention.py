@@ -22,12 +22,19 @@ def scaled_dot_product_attention(
     is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = False,
+    segments: Tensor | None = None,
 ) -> Tensor:
-    """As in `torch.nn.functional`. A mask and `is_causal` may be given together, and both apply."""
+    """As in `torch.nn.functional`. A mask and `is_causal` may be given together, and both apply.
+
+    `segments` is [batch, length], for operands of [batch, heads, length, size]. A query sees only
+    the keys whose integer equals its own.
+    """
     if not torch.jit.is_scripting():  # type: ignore[attr-defined]
-        out = _by_unspool(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+        operands = query, key, value, attn_mask, segments
+        out = _by_unspool(*operands, dropout_p, is_causal, scale, enable_gqa)
         if out is not None:
             return out
+    attn_mask = _composed.within_segments(attn_mask, segments)
     if is_causal and attn_mask is not None:
         attn_mask, is_causal = _composed.with_causality(attn_mask, query, key), False
     return functional.scaled_dot_product_attention(
@@ -40,20 +47,23 @@ def _by_unspool(
     key: Tensor,
     value: Tensor,
     mask: Tensor | None,
+    segments: Tensor | None,
     dropout: float,
     causal: bool,
     scale: float | None,
     grouped: bool,
 ) -> Tensor | None:
     """None leaves the call to PyTorch's function."""
-    if mask is None and not dropout:
+    if segments is not None and query.dim() != 4:
+        raise ValueError(f"{_OP}: with segments, query must be [batch, heads, length, size]")
+    if mask is None and segments is None and not dropout:
         out = _shortcut.attention(query, key, value, causal, scale, grouped)
         if out is not None:
             return out
     # The lazy masks of torch.nn.attention.bias are tensors whose own values mean nothing.
     if mask is not None and hasattr(mask, "_materialize"):
         mask = mask._materialize(query.device)
-    if obstacle := _fallback.obstacle(query, (key, value, mask)):
+    if obstacle := _fallback.obstacle(query, (key, value, mask, segments)):
         _fallback.record("attention", obstacle)
         # PyTorch's fused kernels lack most of the derivatives that a transform may ask for.
         if obstacle != _fallback.TRANSFORMED or query.is_nested:
@@ -66,13 +76,14 @@ def _by_unspool(
     if not _is_plain(q, k, v, grouped):
         leading, q, k, v, mask = _broadcast(q, k, v, mask, grouped)
     if obstacle:
+        mask = _composed.within_segments(mask, segments)
         out = _composed.attention(
             q, k, v, mask, causal, scale, lambda weights: functional.dropout(weights, dropout)
         )
     else:
         seed = torch.randint(2**62, (), device=q.device) if dropout else None
         try:
-            out = run(q, k, v, mask, seed, float(dropout), bool(causal), scale)
+            out = run(q, k, v, mask, segments, seed, float(dropout), bool(causal), scale)
         except core.UnsupportedError as refusal:
             if _fallback.names_an_engine():
                 raise

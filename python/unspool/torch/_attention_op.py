@@ -26,7 +26,7 @@ from unspool.torch._operator import (
 )
 
 _INPUTS = (
-    "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed, "
+    "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? segments, Tensor? seed, "
     "float dropout, bool causal, float? scale"
 )
 
@@ -36,6 +36,7 @@ class _Inputs(NamedTuple):
     k: Tensor
     v: Tensor
     mask: Tensor | None
+    segments: Tensor | None
     seed: Tensor | None
     dropout: float
     causal: bool
@@ -55,14 +56,17 @@ class _Inputs(NamedTuple):
 
     def call(self) -> core.AttentionCall:
         seed = None if self.seed is None else self.seed.to(self.q.device)
-        q, k, v, mask, seed_array = shown((*self[:4], seed))
-        return core.AttentionCall(q, k, v, mask, self.causal, self.scale, self.dropout, seed_array)
+        q, k, v, mask, segments, seed_array = shown((*self[:5], seed))
+        return core.AttentionCall(
+            q, k, v, mask, self.causal, self.scale, self.dropout, seed_array, segments=segments
+        )
 
     def composed_gradients(self, wanted: Sequence[bool], dout: Tensor) -> list[Tensor | None]:
         """Of q, k, v and the mask, in memory quadratic in the length."""
         factors = self.dropout_factors() if self.dropout else 1.0
 
         def composed(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> list[Tensor]:
+            mask = _composed.within_segments(mask, self.segments)
             settings = (self.causal, self.scale, lambda weights: weights * factors)
             return [_composed.attention(q, k, v, mask, *settings)]
 
@@ -103,7 +107,7 @@ def _output(q: Tensor, given: _Inputs, tape: core.Tape | None) -> Tensor:
 
 def run(*arguments: Any) -> Tensor:
     """The output of `unspool::attention`, on the fields of `_Inputs`."""
-    tensors = arguments[:4]
+    tensors = arguments[:5]
     if is_plain(tensors) and not (
         torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
     ):
@@ -117,8 +121,8 @@ class UnspoolAttention(Node):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
         out, tape = below_autograd(attention, True, *arguments)
-        ctx.save_for_backward(tape, out, *arguments[:5])
-        ctx.settings = arguments[5:]
+        ctx.save_for_backward(tape, out, *arguments[:6])
+        ctx.settings = arguments[6:]
         ctx.set_materialize_grads(False)
         return out, tape
 
@@ -126,9 +130,9 @@ class UnspoolAttention(Node):
     def backward(ctx: Any, *incoming: Any) -> tuple[Tensor | None, ...]:
         tape, out, *saved = ctx.saved_tensors
         given = _Inputs(*saved, *ctx.settings)
-        dout, needs, rest = incoming[0], ctx.needs_input_grad[:4], [None] * 4
+        dout, needs, rest = incoming[0], ctx.needs_input_grad[:4], [None] * 5
         if dout is None:
-            return *rest, *rest
+            return (None,) * len(given)
         if needs_composed_backward([dout]):
             return *given.composed_gradients(needs, dout), *rest
         # No engine has the mask's gradient.

@@ -131,9 +131,19 @@ def attention(
 
 def with_causality(mask: Tensor | None, q: Tensor, k: Tensor) -> Tensor:
     past = torch.ones([q.size(-2), k.size(-2)], dtype=torch.bool, device=q.device).tril()
+    return _narrowed(mask, past)
+
+
+def within_segments(mask: Tensor | None, segments: Tensor | None) -> Tensor | None:
+    if segments is None:
+        return mask
+    return _narrowed(mask, (segments.unsqueeze(-1) == segments.unsqueeze(-2)).unsqueeze(-3))
+
+
+def _narrowed(mask: Tensor | None, allowed: Tensor) -> Tensor:
     if mask is None:
-        return past
-    return mask & past if mask.dtype == torch.bool else mask.where(past, -math.inf)
+        return allowed
+    return mask & allowed if mask.dtype == torch.bool else mask.where(allowed, -math.inf)
 
 
 def gradients(
