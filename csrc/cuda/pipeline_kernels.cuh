@@ -22,10 +22,10 @@ constexpr int least_blocks(Sum sum, int size, int height, bool plain) {
 using PipelineKernel = void (*)(AttentionArgs, Pipeline);
 
 inline void launch_on(PipelineKernel kernel, unsigned blocks, int threads, int shared_bytes,
-                      const AttentionArgs& args, const Pipeline& plan, Stream stream) {
-  const void* arguments[] = {&args, &plan};
-  launch_early(reinterpret_cast<const void*>(kernel), blocks, threads, shared_bytes,
-               const_cast<void**>(arguments), stream);
+                      AttentionArgs args, Pipeline plan, Stream stream) {
+  void* arguments[] = {&args, &plan};
+  launch_early(reinterpret_cast<const void*>(kernel), blocks, threads, shared_bytes, arguments,
+               stream);
 }
 
 template <int value>
