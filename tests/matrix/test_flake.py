@@ -168,7 +168,9 @@ def test_a_command_that_always_hangs_is_given_up(invoke, sides):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_no_process_and_no_verdict(invoke, invoke_command, sides, scratch, number):
     invoke("flake", *sides[:2], "--runs", "1", "--", "true")
-    with subprocess.Popen([*invoke_command, "flake", *sides, *program(HANG)]) as tool:
+    # Under nohup the tool would inherit an ignored SIGHUP, and rightly leave it so.
+    command = ["env", "--default-signal", *invoke_command, "flake", *sides, *program(HANG)]
+    with subprocess.Popen(command) as tool:
         fakes.wait_for(scratch / "started", tool)
         tool.send_signal(number)
     assert tool.returncode == 2
