@@ -8,6 +8,13 @@ namespace unspool::cuda {
 
 constexpr int most_threads(int size, int height) { return most_teams(size) * team_threads(height); }
 
+/// A multiprocessor takes at least so many blocks. Asking for more than it can take is an error.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
+constexpr int block_limit = 32;
+#else
+constexpr int block_limit = 16;
+#endif
+
 /// So many blocks are to fit in a multiprocessor. It is the most that leaves a thread enough
 /// registers.
 constexpr int least_blocks(Sum sum, int size, int height, bool plain) {
@@ -16,7 +23,8 @@ constexpr int least_blocks(Sum sum, int size, int height, bool plain) {
   const int forward = !lean ? 16 : size == 32 ? 24 : 20;
   const int backward = lean && (size == 32 || sum == Sum::dq) ? 16 : 12;
   const int warps = sum == Sum::out ? forward : backward;
-  return warps * warp_rows / height;
+  const int blocks = warps * warp_rows / height;
+  return blocks < block_limit ? blocks : block_limit;
 }
 
 using PipelineKernel = void (*)(AttentionArgs, Pipeline);
