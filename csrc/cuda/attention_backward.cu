@@ -47,7 +47,7 @@ __device__ void find_gradients(const ScoreRows<transposed>& rows, Scores& s, Sco
 template <class P>
 __global__ void __launch_bounds__(block_threads)
     attention_queries(const UNSPOOL_IN_PLACE AttentionArgs args, const bool resident) {
-  const Share share(args, args.heads, args.queries, args.size, P::width);
+  const Share<false> share(args.heads, args.queries, args.size, P::width);
   const int kv_head = share.head / args.group;
   const Lengths lengths(args, share.b);
   const Source q(args.q, share.b, share.head, share.row, lengths.queries, args.size);
@@ -73,8 +73,8 @@ __global__ void __launch_bounds__(block_threads)
 template <class P>
 __global__ void __launch_bounds__(block_threads)
     attention_keys(const UNSPOOL_IN_PLACE AttentionArgs args, const bool resident) {
-  const Share share(args, args.heads / args.group, args.keys, max(args.size, args.value_size),
-                    P::width);
+  const Share<true> share(args.heads / args.group, args.keys, max(args.size, args.value_size),
+                          P::width);
   const Lengths lengths(args, share.b);
   const Source k(args.k, share.b, share.head, share.row, lengths.keys, args.size);
   const Source v(args.v, share.b, share.head, share.row, lengths.keys, args.value_size);
@@ -112,10 +112,10 @@ void launch_backward(const AttentionArgs& args, const Launch& launch) {
   with_products(args, launch, [&](auto products) {
     using P = decltype(products);
     launch_tiles<P>(attention_queries<P>,
-                    Share::count(args, args.heads, args.queries, args.size, P::width), 2, args,
+                    count_shares(args, args.heads, args.queries, args.size, P::width), 2, args,
                     launch);
     launch_tiles<P>(attention_keys<P>,
-                    Share::count(args, args.heads / args.group, args.keys,
+                    count_shares(args, args.heads / args.group, args.keys,
                                  std::max(args.size, args.value_size), P::width),
                     2, args, launch);
   });

@@ -14,7 +14,7 @@ namespace {
 template <class P>
 __global__ void __launch_bounds__(block_threads, P::width == 64 ? 4 : 3)
     attention_forward(const UNSPOOL_IN_PLACE AttentionArgs args, const bool resident) {
-  const Share share(args, args.heads, args.queries, args.value_size, P::width);
+  const Share<false> share(args.heads, args.queries, args.value_size, P::width);
   const int kv_head = share.head / args.group;
   const Lengths lengths(args, share.b);
   const Source q(args.q, share.b, share.head, share.row, lengths.queries, args.size);
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(block_threads, P::width == 64 ? 4 : 3)
 void launch_forward(const AttentionArgs& args, const Launch& launch) {
   with_products(args, launch, [&](auto products) {
     using P = decltype(products);
-    const Index blocks = Share::count(args, args.heads, args.queries, args.value_size, P::width);
+    const Index blocks = count_shares(args, args.heads, args.queries, args.value_size, P::width);
     launch_tiles<P>(attention_forward<P>, blocks, 1, args, launch);
   });
 }

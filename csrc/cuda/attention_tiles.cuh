@@ -133,22 +133,30 @@ struct TilePair {
 };
 
 /// A block's share of the work: one tile of rows of one head, and one slice of the output columns.
+/// Among the heads that run together, the tiles that see most under a causal mask come first, so
+/// that each multiprocessor gets some long ones and some short ones.
+template <bool transposed>
 struct Share {
+  static constexpr unsigned most_together = 16;
   int b, head, row, column;
 
-  __device__ Share(const AttentionArgs& args, int heads, int length, int columns, int width) {
+  __device__ Share(int heads, int length, int columns, int width) {
     const unsigned slices = (columns + width - 1) / width;
-    const unsigned tiles = (length + tile_rows - 1) / tile_rows;
-    column = blockIdx.x % slices * width;
-    row = blockIdx.x / slices % tiles * tile_rows;
-    head = blockIdx.x / slices / tiles % heads;
-    b = blockIdx.x / slices / tiles / heads;
-  }
-
-  static Index count(const AttentionArgs& args, int heads, int length, int columns, int width) {
-    return Index{args.batch} * heads * ceil_div(length, tile_rows) * ceil_div(columns, width);
+    const unsigned tiles = (length + tile_rows - 1) / tile_rows, a_head = slices * tiles;
+    const unsigned first = blockIdx.x / a_head / most_together * most_together;
+    const unsigned together = min(gridDim.x / a_head - first, unsigned{most_together});
+    const unsigned place = blockIdx.x - first * a_head, turn = place / together / slices;
+    column = place / together % slices * width;
+    row = (transposed ? turn : tiles - 1 - turn) * tile_rows;
+    head = (first + place % together) % heads;
+    b = (first + place % together) / heads;
   }
 };
+
+inline Index count_shares(const AttentionArgs& args, int heads, int length, int columns,
+                          int width) {
+  return Index{args.batch} * heads * ceil_div(length, tile_rows) * ceil_div(columns, width);
+}
 
 /// Whether any of the block's rows sees a part of the tile from `first` on.
 template <bool transposed>
