@@ -47,7 +47,7 @@ __device__ void find_gradients(const ScoreRows<transposed>& rows, Scores& s, Sco
 template <class P>
 __global__ void __launch_bounds__(block_threads)
     attention_queries(const UNSPOOL_IN_PLACE AttentionArgs args, const bool resident) {
-  const Share<false> share(args.heads, args.queries, args.size, P::width);
+  const Share<false> share(args, args.heads, args.queries, args.size, P::width);
   const int kv_head = share.head / args.group;
   const Lengths lengths(args, share.b);
   const Source q(args.q, share.b, share.head, share.row, lengths.queries, args.size);
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(block_threads)
 template <class P>
 __global__ void __launch_bounds__(block_threads)
     attention_keys(const UNSPOOL_IN_PLACE AttentionArgs args, const bool resident) {
-  const Share<true> share(args.heads / args.group, args.keys, max(args.size, args.value_size),
+  const Share<true> share(args, args.heads / args.group, args.keys, max(args.size, args.value_size),
                           P::width);
   const Lengths lengths(args, share.b);
   const Source k(args.k, share.b, share.head, share.row, lengths.keys, args.size);

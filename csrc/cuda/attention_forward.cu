@@ -14,7 +14,7 @@ namespace {
 template <class P>
 __global__ void __launch_bounds__(block_threads, P::width == 64 ? 4 : 3)
     attention_forward(const UNSPOOL_IN_PLACE AttentionArgs args, const bool resident) {
-  const Share<false> share(args.heads, args.queries, args.value_size, P::width);
+  const Share<false> share(args, args.heads, args.queries, args.value_size, P::width);
   const int kv_head = share.head / args.group;
   const Lengths lengths(args, share.b);
   const Source q(args.q, share.b, share.head, share.row, lengths.queries, args.size);

@@ -133,18 +133,20 @@ struct TilePair {
 };
 
 /// A block's share of the work: one tile of rows of one head, and one slice of the output columns.
-/// Among the heads that run together, the tiles that see most under a causal mask come first, so
+/// Under a causal mask several heads run together, and their tiles that see most come first, so
 /// that each multiprocessor gets some long ones and some short ones.
 template <bool transposed>
 struct Share {
-  static constexpr unsigned most_together = 16;
+  /// Of all the heads that run together. What they stream must stay in the L2 cache.
+  static constexpr int most_rows = 1 << 14;
   int b, head, row, column;
 
-  __device__ Share(int heads, int length, int columns, int width) {
+  __device__ Share(const AttentionArgs& args, int heads, int length, int columns, int width) {
     const unsigned slices = (columns + width - 1) / width;
     const unsigned tiles = (length + tile_rows - 1) / tile_rows, a_head = slices * tiles;
-    const unsigned first = blockIdx.x / a_head / most_together * most_together;
-    const unsigned together = min(gridDim.x / a_head - first, unsigned{most_together});
+    const unsigned most = args.right ? 1 : max(1, most_rows / max(args.queries, args.keys));
+    const unsigned first = blockIdx.x / a_head / most * most;
+    const unsigned together = min(gridDim.x / a_head - first, most);
     const unsigned place = blockIdx.x - first * a_head, turn = place / together / slices;
     column = place / together % slices * width;
     row = (transposed ? turn : tiles - 1 - turn) * tile_rows;
