@@ -69,7 +69,13 @@ def docs(session: nox.Session) -> None:
     """Run the manual's examples, and check its commands, settings and links."""
     install(session, *requirements("."), "pytest", "markdown-it-py")
     with sessions.build(session, "cpu") as build:
-        build.run("python", "-m", "pytest", "-ra", "tests/docs/test_python.py")
+        build.run(
+            "python",
+            "-m",
+            "pytest",
+            "-ra",
+            *(f"tests/docs/test_{n}.py" for n in ("python", "cell")),
+        )
         # These need the tool installed, as it already is among the pinned tools.
         tools = ["python"] if session.venv_backend == "none" else ["ci/dev", "python"]
         build.run(*tools, "-m", "pytest", "tests/docs/test_tool.py")
@@ -82,8 +88,10 @@ def torch(session: nox.Session) -> None:
     clients = "onnxscript==0.7.2", "opacus==1.6.0", "thop", SB3
     tools = "markdown-it-py", "mypy", "pytest", "pytest-xdist"
     install(session, *requirements("."), TORCH, *models, *clients, *tools)
-    # Only one of its classes is used, so its pins of Python and of old packages do not matter.
-    install(session, "--no-deps", "--ignore-requires-python", "cleanrl==1.2.0")
+    # The tests take only a class or two from these, so what they need to be imported is left out.
+    apart = session.env["UNSPOOL_TEST_PACKAGES"] = str(ROOT / "build/test-packages")
+    loosely = "--no-deps", "--ignore-requires-python", "--upgrade", f"--target={apart}"
+    install(session, *loosely, "cleanrl==1.2.0", "torchaudio==2.11.0")
     with sessions.build(session, "cpu", on_gpu="pip") as build:
         suites = "tests/torch", "tests/docs/test_python.py"
         build.run("python", "-m", "pytest", "-rfEs", *suites, *build.arguments)

@@ -72,10 +72,10 @@ else()
 
   unspool_part(cuda USES CUDA::cudart_static SOURCES
     cuda/attention_backward.cu cuda/attention_engine.cpp cuda/attention_float64.cu
-    cuda/attention_forward.cu cuda/attention_segments.cu cuda/bias_gradients.cu cuda/cublas.cpp
-    cuda/gemm.cpp cuda/launch.cpp cuda/pipeline.cpp cuda/pipeline_plan.cpp cuda/rnn_engine.cpp
-    cuda/rnn_layers.cpp cuda/step.cu cuda/stepwise.cu cuda/sweep_cost.cpp cuda/sweep_plan.cpp
-    cuda/sweeper.cpp cuda/tensor_map.cpp)
+    cuda/attention_forward.cu cuda/attention_segments.cu cuda/batch_sums.cu cuda/cublas.cpp
+    cuda/gemm.cpp cuda/group_launch.cpp cuda/launch.cpp cuda/loop.cpp cuda/pipeline.cpp
+    cuda/pipeline_plan.cpp cuda/rnn_engine.cpp cuda/rnn_layers.cpp cuda/schedule.cpp cuda/step.cu
+    cuda/sweep_cost.cpp cuda/sweep_plan.cpp cuda/sweeper.cpp cuda/tensor_map.cpp cuda/tile_plan.cpp)
   # These take long enough to want a core each.
   set_property(SOURCE cuda/attention_backward.cu cuda/attention_forward.cu cuda/pipeline_backward.cu
     cuda/pipeline_forward.cu cuda/sweep_backward.cu cuda/sweep_forward.cu
@@ -96,6 +96,10 @@ else()
       cuda/pipeline_backward.cu cuda/pipeline_forward.cu)
     target_compile_definitions(unspool_pipeline_${arithmetic} PRIVATE UNSPOOL_ARITHMETIC=${arithmetic})
     set_property(TARGET unspool_pipeline_${arithmetic} PROPERTY CUDA_ARCHITECTURES ${with_wgmma})
+  endforeach()
+  foreach(dtype float16 bfloat16 float32 float64)
+    unspool_part(loop_${dtype} USES CUDA::cudart_static SOURCES cuda/loop_kernel.cu)
+    target_compile_definitions(unspool_loop_${dtype} PRIVATE UNSPOOL_DTYPE=${dtype})
   endforeach()
 
   unspool_part(cudnn_releases SOURCES cudnn/limits.cpp cudnn/loader.cpp cudnn/search.cpp)

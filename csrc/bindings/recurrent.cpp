@@ -1,13 +1,10 @@
 #include "engine/recurrent.h"
 
 #include "bindings/calls.h"
+#include "core/recurrent_check.h"
 
 namespace unspool::bindings {
 namespace {
-
-constexpr const char* op_names[] = {"rnn", "rnn", "lstm", "gru"};
-constexpr const char* backward_names[] = {"rnn_backward", "rnn_backward", "lstm_backward",
-                                          "gru_backward"};
 
 struct Weights {
   Arrays arrays{"weights"};
@@ -16,20 +13,24 @@ struct Weights {
 
   Weights() = default;
 
-  /// `members` has `member_count` arrays or Nones for each layer and direction.
+  /// `members` has an array or None for each member of each layer and direction, but the norms.
   Weights(const nb::list& members, bool bidirectional)
-      : layers(members.size() / member_count), bidirectional(bidirectional) {
+      : layers(members.size() / first_norm_member), bidirectional(bidirectional) {
     for (std::size_t i = 0; i < members.size(); ++i) {
-      const int which = static_cast<int>(i % member_count);
-      member(layers[i / member_count], which) = arrays.input(member_names[which], members[i]);
+      const int which = static_cast<int>(i % first_norm_member);
+      member(layers[i / first_norm_member], which) = arrays.input(member_names[which], members[i]);
     }
   }
 
-  /// `flat` is in the order of `torch.nn`, with no Nones.
-  static Weights of_module(nb::sequence flat, bool bidirectional, bool bias, bool projected) {
-    constexpr int order[] = {0, 1, 3, 4, 2};
-    const bool present[] = {true, true, projected, bias, bias};
-    const std::size_t each = 2 + 2 * bias + projected, given = nb::len(flat);
+  /// `flat` is in the order of `torch.nn`, with no Nones. A layer's norms come last.
+  static Weights of_module(nb::sequence flat, Cell cell, bool bidirectional, bool bias,
+                           bool projected) {
+    constexpr int order[] = {0, 1, 3, 4, 2, 5, 6, 7, 8};
+    const bool normed = cells::shape_of(cell).normalised;
+    const bool normed_c = normed && cells::shape_of(cell).has_c();
+    const bool present[] = {true, true, projected, bias, bias, normed, normed, normed_c, normed_c};
+    const std::size_t each = std::count(present, present + member_count, true),
+                      given = nb::len(flat);
     if (given % each)
       throw InvalidArgument(text("there are ", given, " weights, but a layer has ", each));
     Weights result;
@@ -75,8 +76,8 @@ class RnnCall {
  public:
   RnnCall(Cell cell, nb::handle x, const Weights& weights, nb::handle h0, nb::handle c0,
           nb::handle lengths_array, nb::handle resets, Lengths lengths, bool batch_first,
-          double dropout, std::uint64_t seed, nb::handle seed_array)
-      : arrays_(op_names[static_cast<int>(cell)]),
+          double dropout, std::uint64_t seed, nb::handle seed_array, double epsilon)
+      : arrays_(name_of(cell)),
         inputs_{cell,
                 arrays_.input("x", x),
                 weights.layers,
@@ -87,18 +88,20 @@ class RnnCall {
                 std::move(lengths),
                 {},
                 arrays_.input("resets", resets),
-                arrays_.input("lengths", lengths_array)} {
+                arrays_.input("lengths", lengths_array),
+                epsilon} {
     inputs_.dropout = arrays_.dropout(dropout, seed, seed_array, inputs_.x.device);
   }
 
   /// A whole forward pass of a module, since a small one would feel each step taken in Python.
   /// `empty(shape, strides, dtype)` makes y, h and c. Unless it is None, `share` exports them.
-  static nb::tuple run(Cell cell, bool bidirectional, bool bias, bool projected,
+  static nb::tuple run(Cell cell, bool bidirectional, bool bias, bool projected, double epsilon,
                        const Context& context, SharedTape* tape, nb::handle empty, nb::handle dtype,
                        nb::handle share, nb::handle x, nb::handle h0, nb::handle c0,
                        nb::handle lengths, nb::handle resets, nb::sequence flat) {
-    const Weights weights = Weights::of_module(flat, bidirectional, bias, projected);
-    const RnnCall call(cell, x, weights, h0, c0, lengths, resets, {}, false, 0, 0, nb::none());
+    const Weights weights = Weights::of_module(flat, cell, bidirectional, bias, projected);
+    const RnnCall call(cell, x, weights, h0, c0, lengths, resets, {}, false, 0, 0, nb::none(),
+                       epsilon);
     const auto make = [&](const Dims& s) -> nb::object {
       if (!s.rank()) return nb::none();
       return empty(nb::make_tuple(s[0], s[1], s[2]), nb::make_tuple(s[1] * s[2], s[2], 1), dtype);
@@ -128,7 +131,8 @@ class RnnCall {
   void backward(const Context& context, SharedTape& tape, nb::handle y, nb::handle dy,
                 nb::handle dh, nb::handle dc, nb::handle dx, nb::handle dh0, nb::handle dc0,
                 nb::handle packed) const {
-    Arrays held(backward_names[static_cast<int>(inputs_.cell)]);
+    const std::string op = std::string(name_of(inputs_.cell)) + "_backward";
+    Arrays held(op.c_str());
     const ConstTensor output = held.input("y", y);
     const RnnResults<ConstTensor> incoming{held.input("dy", dy), held.input("dh", dh),
                                            held.input("dc", dc)};
@@ -155,28 +159,26 @@ std::pair<Index, Index> plain_tape_size(Cell cell, std::size_t itemsize, Index h
 
 void bind_recurrent(nb::module_& module) {
   using namespace nb::literals;
-  nb::enum_<Cell>(module, "Cell")
-      .value("relu", Cell::relu)
-      .value("tanh", Cell::tanh)
-      .value("lstm", Cell::lstm)
-      .value("gru", Cell::gru);
+  nb::enum_<Cell> names(module, "Cell");
+  for (int i = 0; i < cells::count<>; ++i) names.value(cells::shape_of(Cell{i}).name, Cell{i});
   nb::class_<Weights>(module, "Weights")
       .def(nb::init<const nb::list&, bool>(), "members"_a, "bidirectional"_a)
-      .def_static("of_module", &Weights::of_module, "flat"_a, "bidirectional"_a, "bias"_a,
+      .def_static("of_module", &Weights::of_module, "flat"_a, "cell"_a, "bidirectional"_a, "bias"_a,
                   "projected"_a)
       .def("packed_size", [](const Weights& weights) { return packed_size(weights.layers); })
       .def("packed", &Weights::packed, "buffer"_a, "stream"_a)
       .def("offsets", &Weights::offsets, "buffer"_a);
   nb::class_<RnnCall>(module, "RnnCall")
       .def(nb::init<Cell, nb::handle, const Weights&, nb::handle, nb::handle, nb::handle,
-                    nb::handle, Lengths, bool, double, std::uint64_t, nb::handle>(),
+                    nb::handle, Lengths, bool, double, std::uint64_t, nb::handle, double>(),
            "cell"_a, nullable("x"), "weights"_a, optional("h0"), optional("c0"),
            optional("lengths_array"), optional("resets"), optional("lengths"),
            "batch_first"_a = false, "dropout"_a = 0.0, "seed"_a = 0, optional("seed_array"),
-           nb::keep_alive<1, 4>())
+           "epsilon"_a = 0.0, nb::keep_alive<1, 4>())
       .def_static("run", &RnnCall::run, "cell"_a, "bidirectional"_a, "bias"_a, "projected"_a,
-                  "context"_a, nullable("tape"), "empty"_a, "dtype"_a, nullable("share"), "x"_a,
-                  nullable("h0"), nullable("c0"), nullable("lengths"), nullable("resets"), "flat"_a)
+                  "epsilon"_a, "context"_a, nullable("tape"), "empty"_a, "dtype"_a,
+                  nullable("share"), "x"_a, nullable("h0"), nullable("c0"), nullable("lengths"),
+                  nullable("resets"), "flat"_a)
       .def("shapes", &RnnCall::shapes)
       .def("forward", &RnnCall::forward, "context"_a, nullable("tape"), "y"_a, "h"_a, nullable("c"))
       .def("backward", &RnnCall::backward, "context"_a, "tape"_a, "y"_a, nullable("dy"),

@@ -46,7 +46,7 @@ class Sequence {
     std::vector<LayerOf<T>> found;
     while (!is_done()) {
       LayerOf<T>& layer = found.emplace_back();
-      for (auto which : layer_members<T>) layer.*which = (*this)();
+      for (int which = 0; which < first_norm_member; ++which) member(layer, which) = (*this)();
     }
     return found;
   }

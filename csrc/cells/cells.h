@@ -1,32 +1,42 @@
-// The list of cells. Each is a struct with a `shape`, and the equations of one step of one unit.
-// They are written over a type `V`, a scalar or a vector, whose `sigmoid` and `tanh` `Math` gives.
-//
-// `forward(values, carried)` turns the sums in `values` into what `backward` needs, advances
-// `carried` by a step, and returns h.
-//
-// `backward(values, carried, dh, dc)` turns those values into the gradients of the sums. `carried`
-// is what `forward` was given, and `dc` the gradient of the new c, if there is one. It returns the
-// gradient of `carried`, but for what passes through the recurrent weights.
+// The list of cells. shape.h says what each one defines.
 #pragma once
 
+#include <type_traits>
+
 #include "cells/gru.h"
+#include "cells/layer_norm_gru.h"
+#include "cells/layer_norm_lstm.h"
 #include "cells/lstm.h"
 #include "cells/plain.h"
-#include "unspool/recurrent.h"
 
 namespace unspool::cells {
 
-/// Calls `run` with the struct of a cell.
-template <class Run>
+/// For code that needs only the shapes.
+struct NoMath {
+  using Vector = float;
+};
+
+template <int first = 0, class = void>
+constexpr int count = first;
+template <int first>
+constexpr int count<first, std::void_t<decltype(Equations<Cell{first}, NoMath>::shape)>> =
+    count<first + 1>;
+
+/// Calls `run` with a value of the cell's `Equations`.
+template <class Math, int first = 0, class Run>
 UNSPOOL_INLINE constexpr auto with_cell(Cell cell, Run run) {
-  if (cell == Cell::lstm) return run(Lstm{});
-  if (cell == Cell::gru) return run(Gru{});
-  if (cell == Cell::tanh) return run(Tanh{});
-  return run(Relu{});
+  if constexpr (first + 1 < count<>) {
+    if (cell != Cell{first}) return with_cell<Math, first + 1>(cell, run);
+  }
+  return run(Equations<Cell{first}, Math>{});
 }
 
+template <int first = 0>
 constexpr Shape shape_of(Cell cell) {
-  return with_cell(cell, [](auto each) { return each.shape; });
+  if constexpr (first + 1 < count<>) {
+    if (cell != Cell{first}) return shape_of<first + 1>(cell);
+  }
+  return Equations<Cell{first}, NoMath>::shape;
 }
 
 }  // namespace unspool::cells

@@ -5,25 +5,26 @@
 
 namespace unspool::cells {
 
-struct Gru {
-  static constexpr Shape shape{3, 2, Carried::h};
+template <class Math>
+struct Equations<Cell::gru, Math> {
+  using V = typename Math::Vector;
+  enum { r, z, n, recurrent };
+  static constexpr Shape shape{"gru", 3, 2, Carried::h};
 
-  template <class Math, class V>
-  UNSPOOL_INLINE static V forward(V* values, V& h) {
-    const V r = values[0] = Math::sigmoid(values[0]), z = values[1] = Math::sigmoid(values[1]);
-    const V n = values[2] = Math::tanh(values[2] + r * values[3]);
-    return h = n + z * (h - n);
+  UNSPOOL_INLINE static void activate(V* v) {
+    v[r] = Math::sigmoid(v[r]);
+    v[z] = Math::sigmoid(v[z]);
+    v[n] = Math::tanh(v[n] + v[r] * v[recurrent]);
   }
 
-  template <class Math, class V>
-  UNSPOOL_INLINE static V backward(V* values, V h, V dh, V /*dc*/) {
-    const V r = values[0], z = values[1], n = values[2], recurrent = values[3];
-    const V dn = dh * (1 - z) * (1 - n * n);
-    values[0] = dn * recurrent * r * (1 - r);
-    values[1] = dh * (h - n) * z * (1 - z);
-    values[2] = dn;
-    values[3] = dn * r;
-    return dh * z;
+  UNSPOOL_INLINE static V state(const V* v, V h) { return v[n] + v[z] * (h - v[n]); }
+
+  UNSPOOL_INLINE static V state_slopes(const V* v, V h, V* slopes) {
+    slopes[z] = (h - v[n]) * v[z] * (1 - v[z]);
+    slopes[n] = (1 - v[z]) * (1 - v[n] * v[n]);
+    slopes[recurrent] = slopes[n] * v[r];
+    slopes[r] = slopes[recurrent] * v[recurrent] * (1 - v[r]);
+    return v[z];
   }
 };
 

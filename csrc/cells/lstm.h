@@ -5,27 +5,34 @@
 
 namespace unspool::cells {
 
-struct Lstm {
-  static constexpr Shape shape{4, 4, Carried::c};
+template <class Math>
+struct Equations<Cell::lstm, Math> {
+  using V = typename Math::Vector;
+  enum { i, f, g, o };
+  static constexpr Shape shape{"lstm", 4, 4, Carried::c};
 
-  template <class Math, class V>
-  UNSPOOL_INLINE static V forward(V* values, V& c) {
-    const V i = values[0] = Math::sigmoid(values[0]), f = values[1] = Math::sigmoid(values[1]);
-    const V g = values[2] = Math::tanh(values[2]), o = values[3] = Math::sigmoid(values[3]);
-    c = f * c + i * g;
-    return o * Math::tanh(c);
+  UNSPOOL_INLINE static void activate(V* v) {
+    v[i] = Math::sigmoid(v[i]);
+    v[f] = Math::sigmoid(v[f]);
+    v[g] = Math::tanh(v[g]);
+    v[o] = Math::sigmoid(v[o]);
   }
 
-  template <class Math, class V>
-  UNSPOOL_INLINE static V backward(V* values, V c, V dh, V dc) {
-    const V i = values[0], f = values[1], g = values[2], o = values[3];
-    const V squashed = Math::tanh(f * c + i * g);
-    dc += dh * o * (1 - squashed * squashed);
-    values[0] = dc * g * i * (1 - i);
-    values[1] = dc * c * f * (1 - f);
-    values[2] = dc * i * (1 - g * g);
-    values[3] = dh * squashed * o * (1 - o);
-    return dc * f;
+  UNSPOOL_INLINE static V state(const V* v, V c) { return v[f] * c + v[i] * v[g]; }
+
+  UNSPOOL_INLINE static V state_slopes(const V* v, V c, V* slopes) {
+    slopes[i] = v[g] * v[i] * (1 - v[i]);
+    slopes[f] = c * v[f] * (1 - v[f]);
+    slopes[g] = v[i] * (1 - v[g] * v[g]);
+    return v[f];
+  }
+
+  UNSPOOL_INLINE static V output(const V* v, V c) { return v[o] * Math::tanh(c); }
+
+  UNSPOOL_INLINE static V output_slopes(const V* v, V c, V* slopes) {
+    const V squashed = Math::tanh(c);
+    slopes[o] = squashed * v[o] * (1 - v[o]);
+    return v[o] * (1 - squashed * squashed);
   }
 };
 

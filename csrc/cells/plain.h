@@ -5,32 +5,30 @@
 
 namespace unspool::cells {
 
-struct Tanh {
-  static constexpr Shape shape{1, 1, Carried::nothing};
+template <class Math>
+struct Equations<Cell::tanh, Math> {
+  using V = typename Math::Vector;
+  static constexpr Shape shape{"tanh", 1, 1, Carried::nothing};
 
-  template <class Math, class V>
-  UNSPOOL_INLINE static V forward(V* values, V& /*carried*/) {
-    return values[0] = Math::tanh(values[0]);
-  }
+  UNSPOOL_INLINE static void activate(V* h) { *h = Math::tanh(*h); }
+  UNSPOOL_INLINE static V state(const V* h, V) { return *h; }
 
-  template <class Math, class V>
-  UNSPOOL_INLINE static V backward(V* values, V /*carried*/, V dh, V /*dc*/) {
-    values[0] = dh * (1 - values[0] * values[0]);
+  UNSPOOL_INLINE static V state_slopes(const V* h, V, V* slope) {
+    *slope = 1 - *h * *h;
     return V{};
   }
 };
 
-struct Relu {
-  static constexpr Shape shape{1, 1, Carried::nothing};
+template <class Math>
+struct Equations<Cell::relu, Math> {
+  using V = typename Math::Vector;
+  static constexpr Shape shape{"relu", 1, 1, Carried::nothing};
 
-  template <class Math, class V>
-  UNSPOOL_INLINE static V forward(V* values, V& /*carried*/) {
-    return values[0] = values[0] < 0 ? V{} : values[0];
-  }
+  UNSPOOL_INLINE static void activate(V* h) { *h = *h < 0 ? V{} : *h; }
+  UNSPOOL_INLINE static V state(const V* h, V) { return *h; }
 
-  template <class Math, class V>
-  UNSPOOL_INLINE static V backward(V* values, V /*carried*/, V dh, V /*dc*/) {
-    values[0] = values[0] > 0 ? dh : V{};
+  UNSPOOL_INLINE static V state_slopes(const V* h, V, V* slope) {
+    *slope = *h > 0 ? V{} + 1 : V{};
     return V{};
   }
 };

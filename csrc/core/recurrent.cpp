@@ -167,8 +167,8 @@ void rnn_forward(const RnnInputs& in, const RnnResults<Tensor>& out, const Conte
   const RnnResults<Dims> shapes = shapes_of(p, in.batch_first);
   check.output("y", out.y, shapes.y);
   check.output("h", out.h, shapes.h);
-  if (p.cell == Cell::lstm) check.output("c", out.c, shapes.c);
-  if (p.cell != Cell::lstm && out.c) check.fail("c is given, but only an LSTM has a cell state");
+  if (p.shape().has_c()) check.output("c", out.c, shapes.c);
+  if (!p.shape().has_c() && out.c) check.fail("c is given, but only an LSTM has a cell state");
   if (p.plain_tape) check.tape(*tape, tape_size(p).of(p.steps * p.batch));
 
   const gpu::DeviceGuard guard(check.op(), p.device);
@@ -197,7 +197,7 @@ void rnn_backward(const RnnInputs& in, const ConstTensor& y,
   set_for_backward(p, context, tape);
   const RnnResults<Dims> shapes = shapes_of(p, in.batch_first);
   check.input("y", y, shapes.y);
-  if (p.cell != Cell::lstm && (incoming.c || gradients.c0)) {
+  if (!p.shape().has_c() && (incoming.c || gradients.c0)) {
     check.fail("only an LSTM has a cell state");
   }
   if (incoming.y) check.input("dy", incoming.y, shapes.y);

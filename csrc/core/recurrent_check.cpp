@@ -13,7 +13,8 @@ void read_sizes(const LayerWeights& first, RnnProblem& p, const Checker& check) 
   p.bias = first.bias_ih || first.bias_hh;
   p.hidden = first.weight_hh.shape[1];
   if (first.weight_hr) {
-    if (p.cell != Cell::lstm) check.fail("weight_hr_l0 is given, but only an LSTM projects");
+    if (!p.shape().has_c()) check.fail("weight_hr_l0 is given, but only an LSTM projects");
+    if (p.shape().normalised) check.fail("weight_hr_l0 is given, but a normalised cell has none");
     peek.input("weight_hr_l0", first.weight_hr, 2);
     p.projection = first.weight_hr.shape[0];
     p.hidden = first.weight_hr.shape[1];
@@ -40,11 +41,17 @@ void check_weights(const std::vector<LayerWeights>& weights, const RnnProblem& p
     expected.weight_hh = Dims{rows, p.state()};
     if (p.projection) expected.weight_hr = Dims{p.projection, p.hidden};
     if (p.bias) expected.bias_ih = expected.bias_hh = Dims{rows};
+    if (p.shape().normalised) {
+      expected.gate_norm_weight = expected.gate_norm_bias = Dims{rows};
+      if (p.shape().has_c()) expected.cell_norm_weight = expected.cell_norm_bias = Dims{p.hidden};
+    }
     for (int which = 0; which < member_count; ++which) {
       const Name name("", which, slot, p.directions);
       if (const auto& shape = member(expected, which)) {
         check.input(name, member(weights[slot], which), *shape);
       } else if (member(weights[slot], which)) {
+        if (which >= first_norm_member)
+          check.fail(name, " is given, but the cell has no such norm");
         check.fail(name, " is given, but ", weight_name(which, 0, 1), " is not");
       }
     }
@@ -69,7 +76,8 @@ void read_resets(const RnnInputs& in, RnnProblem& p, Checker& check) {
 }  // namespace
 
 const char* name_of(Cell cell) {
-  return cell == Cell::lstm ? "lstm" : cell == Cell::gru ? "gru" : "rnn";
+  const cells::Shape shape = cells::shape_of(cell);
+  return shape.gates == 1 ? "rnn" : shape.name;
 }
 
 RnnProblem check_inputs(const RnnInputs& in, Checker& check) {
@@ -94,7 +102,7 @@ RnnProblem check_inputs(const RnnInputs& in, Checker& check) {
 
   const RnnResults<Dims> shapes = shapes_of(p, in.batch_first);
   if (in.h0) check.input("h0", in.h0, shapes.h);
-  if (in.c0 && p.cell != Cell::lstm) check.fail("c0 is given, but only an LSTM has a cell state");
+  if (in.c0 && !p.shape().has_c()) check.fail("c0 is given, but only an LSTM has a cell state");
   if (in.c0) check.input("c0", in.c0, shapes.c);
 
   auto [listed, on_gpu] = check.lengths("lengths", in.lengths, in.lengths_array, p.batch, p.steps);
@@ -102,6 +110,8 @@ RnnProblem check_inputs(const RnnInputs& in, Checker& check) {
   if (listed && std::count(listed->begin(), listed->end(), p.steps) < p.batch) {
     p.lengths = std::move(*listed);
   }
+  p.epsilon = in.epsilon;
+  if (!(p.epsilon >= 0)) check.fail("epsilon is ", p.epsilon, ", but must be 0 or more");
   if (in.resets) read_resets(in, p, check);
   if (const Dropout dropout = check.dropout(in.dropout); p.layers > 1) p.dropout = dropout;
   return p;
@@ -111,7 +121,7 @@ RnnResults<Dims> shapes_of(const RnnProblem& p, bool batch_first) {
   const Index slots = p.layers * p.directions;
   return {batch_first ? Dims{p.batch, p.steps, p.output()} : Dims{p.steps, p.batch, p.output()},
           Dims{slots, p.batch, p.state()},
-          p.cell == Cell::lstm ? Dims{slots, p.batch, p.hidden} : Dims{}};
+          p.shape().has_c() ? Dims{slots, p.batch, p.hidden} : Dims{}};
 }
 
 void check_gradients(const RnnInputs& in, const RnnResults<Dims>& shapes,

@@ -6,6 +6,7 @@
 
 namespace unspool {
 
+/// Of the operator, which the plain RNNs share.
 const char* name_of(Cell cell);
 
 RnnProblem check_inputs(const RnnInputs& inputs, Checker& check);

@@ -76,7 +76,7 @@ template <class T>
 void weight_gradients(const Team& team, const Sweep<T>& s, Matrix<const T> d_sums,
                       const LayerTensors& out, Workspace& workspace) {
   const RnnProblem& p = s.problem;
-  const cells::Shape shape = cells::shape_of(p.cell);
+  const cells::Shape shape = p.shape();
   const Index rows = s.packing.rows();
   std::vector<const T*> inputs(rows);
   // Some rows of a weight's gradient, from as many columns of `d_sums`.

@@ -2,15 +2,10 @@
 // inline function of external linkage, of which the linker might keep this copy for all callers.
 #include "cpu/kernels.h"
 
-#include "cells/cells.h"
-#include "cpu/simd.h"
-
-#define UNROLLED _Pragma("GCC unroll 16")
+#include "cpu/cell_loops.h"
 
 namespace unspool::cpu {
 namespace {
-
-using cells::Carried;
 
 template <class T>
 struct Loops : Simd<T> {
@@ -57,24 +52,24 @@ struct Loops : Simd<T> {
     const Index step = a.step;
     const T *from[rows], *const end = panel + a.size * vectors * lanes;
     Vector sums[chains][rows][vectors];
-    UNROLLED for (int r = 0; r < rows; ++r) {
+    UNSPOOL_UNROLL for (int r = 0; r < rows; ++r) {
       from[r] = a.rows[r];
-      UNROLLED for (int v = 0; v < vectors; ++v) {
+      UNSPOOL_UNROLL for (int v = 0; v < vectors; ++v) {
         sums[0][r][v] = Vector{};
         sums[chains - 1][r][v] = Vector{};
       }
     }
     _Pragma("GCC unroll 1") for (int r = 0; r < rows; ++r) {
-      UNROLLED for (int v = 0; v < vectors; ++v) {
+      UNSPOOL_UNROLL for (int v = 0; v < vectors; ++v) {
         __builtin_prefetch(out.data + r * out.stride + v * lanes, 1, 2);
       }
     }
     Index k = a.first;
     const auto add = [&](int chain) __attribute__((always_inline)) {
       Vector b[vectors];
-      UNROLLED for (int v = 0; v < vectors; ++v) b[v] = load(panel + v * lanes);
-      UNROLLED for (int r = 0; r < rows; ++r) {
-        UNROLLED for (int v = 0; v < vectors; ++v) sums[chain][r][v] += from[r][k] * b[v];
+      UNSPOOL_UNROLL for (int v = 0; v < vectors; ++v) b[v] = load(panel + v * lanes);
+      UNSPOOL_UNROLL for (int r = 0; r < rows; ++r) {
+        UNSPOOL_UNROLL for (int v = 0; v < vectors; ++v) sums[chain][r][v] += from[r][k] * b[v];
       }
       // So few rows wait for their own panel, and the processor fetches that ahead unasked.
       if constexpr (rows > 2) __builtin_prefetch(next += pace, 0, 2);
@@ -86,8 +81,8 @@ struct Loops : Simd<T> {
       if constexpr (chains > 1) add(1);
     }
     Vector tile[rows * vectors];
-    UNROLLED for (int r = 0; r < rows; ++r) {
-      UNROLLED for (int v = 0; v < vectors; ++v) {
+    UNSPOOL_UNROLL for (int r = 0; r < rows; ++r) {
+      UNSPOOL_UNROLL for (int v = 0; v < vectors; ++v) {
         tile[r * vectors + v] = chains > 1 ? sums[0][r][v] + sums[chains - 1][r][v] : sums[0][r][v];
       }
     }
@@ -99,7 +94,7 @@ struct Loops : Simd<T> {
   [[gnu::noinline]] static void put(const Target<T>& target, const Vector* tile, Index rows,
                                     Index columns) {
     for (Target<T> out = target; rows > 0; --rows, out.data += out.stride) {
-      UNROLLED for (int v = 0; v < vectors; ++v) {
+      UNSPOOL_UNROLL for (int v = 0; v < vectors; ++v) {
         T* to = out.data + v * lanes;
         const Index count = v + 1 < vectors ? lanes : columns - v * lanes;
         const Vector product = out.factor * *tile++;
@@ -126,31 +121,31 @@ struct Loops : Simd<T> {
   [[gnu::noinline]] static void dot_tile(Target<T> out, const Block<T>& a, const T* b, Index stride,
                                          Index count) {
     const T* left[rows];
-    UNROLLED for (int r = 0; r < rows; ++r) left[r] = a.rows[r] + a.first;
+    UNSPOOL_UNROLL for (int r = 0; r < rows; ++r) left[r] = a.rows[r] + a.first;
     const Index depth = a.size;
     for (; count > 0; count -= lanes, b += lanes * stride, out.data += lanes) {
       Vector totals[rows][lanes];
       for (Index first = 0; first < lanes; first += dot_columns) {
         const T* right[dot_columns];
-        UNROLLED for (int c = 0; c < dot_columns; ++c) {
+        UNSPOOL_UNROLL for (int c = 0; c < dot_columns; ++c) {
           right[c] = b + (first + c < count ? first + c : 0) * stride;
         }
         Vector sums[rows * dot_columns];
-        UNROLLED for (int i = 0; i < rows * dot_columns; ++i) sums[i] = Vector{};
+        UNSPOOL_UNROLL for (int i = 0; i < rows * dot_columns; ++i) sums[i] = Vector{};
         // The next rows are fetched in the order of their addresses, as memory serves them best.
         const T* next = right[0] + dot_columns * stride;
         each_vector(depth, [&](Index k, Index n) __attribute__((always_inline)) {
           Vector x[rows];
-          UNROLLED for (int r = 0; r < rows; ++r) x[r] = load(left[r] + k, n);
-          UNROLLED for (int c = 0; c < dot_columns; ++c) {
+          UNSPOOL_UNROLL for (int r = 0; r < rows; ++r) x[r] = load(left[r] + k, n);
+          UNSPOOL_UNROLL for (int c = 0; c < dot_columns; ++c) {
             const Vector w = load(right[c] + k, n);
-            UNROLLED for (int r = 0; r < rows; ++r) sums[r * dot_columns + c] += x[r] * w;
+            UNSPOOL_UNROLL for (int r = 0; r < rows; ++r) sums[r * dot_columns + c] += x[r] * w;
             __builtin_prefetch(next);
             next += lanes;
           }
         });
-        UNROLLED for (int r = 0; r < rows; ++r) {
-          UNROLLED for (int c = 0; c < dot_columns; ++c) {
+        UNSPOOL_UNROLL for (int r = 0; r < rows; ++r) {
+          UNSPOOL_UNROLL for (int c = 0; c < dot_columns; ++c) {
             totals[r][first + c] = sums[r * dot_columns + c];
           }
         }
@@ -163,7 +158,7 @@ struct Loops : Simd<T> {
 
   [[gnu::always_inline]] static Vector fold(const Vector* vectors) {
     Vector v[lanes];
-    UNROLLED for (int i = 0; i < lanes; ++i) v[i] = vectors[i];
+    UNSPOOL_UNROLL for (int i = 0; i < lanes; ++i) v[i] = vectors[i];
     S::template transpose<true>(v);
     return v[0];
   }
@@ -200,65 +195,13 @@ struct Loops : Simd<T> {
       }
       each_vector(from.size, [&](Index k, Index n) __attribute__((always_inline)) {
         Vector v[lanes];
-        UNROLLED for (int r = 0; r < lanes; ++r) v[r] = load(rows[r] + k, n);
+        UNSPOOL_UNROLL for (int r = 0; r < lanes; ++r) v[r] = load(rows[r] + k, n);
         S::template transpose<false>(v);
-        UNROLLED for (int c = 0; c < lanes; ++c) {
+        UNSPOOL_UNROLL for (int c = 0; c < lanes; ++c) {
           if (c < n) store(to + (k + c) * stride, v[c]);
         }
       });
     }
-  }
-
-  static void step(Cell kind, const StepRow<T>& shared) {
-    cells::with_cell(kind, [&](auto cell) {
-      static constexpr cells::Shape shape = decltype(cell)::shape;
-      constexpr int count = shape.values(), skip = count - shape.gates;
-      const StepRow<T> row = shared;
-      for (Index u = 0, n = row.units; n > 0; u += lanes, n -= lanes) {
-        Vector values[count];
-        UNROLLED for (int g = 0; g < shape.gates; ++g) {
-          Vector input = load(row.input + g * row.input_stride + u, n);
-          Vector recurrent = load(row.recurrent + g * row.units + u, n);
-          if (row.input_bias) {
-            input += load(row.input_bias + g * row.hidden + u, n);
-            recurrent += load(row.recurrent_bias + g * row.hidden + u, n);
-          }
-          values[g] = g < shape.summed ? input + recurrent : input;
-          if (g >= shape.summed) values[g + skip] = recurrent;
-        }
-        Vector carried = shape.carried == Carried::nothing ? Vector{} : load(row.carried + u);
-        if (row.saved && shape.carried == Carried::c) {
-          store(row.saved + count * row.hidden + u, carried, n);
-        }
-        store(row.h + u, cell.template forward<S>(values, carried), n);
-        if (shape.carried != Carried::nothing) store(row.carried + u, carried);
-        UNROLLED for (int i = 0; i < count; ++i) {
-          if (row.saved) store(row.saved + i * row.hidden + u, values[i], n);
-        }
-      }
-    });
-  }
-
-  static void unstep(Cell kind, const GradientRow<T>& shared) {
-    cells::with_cell(kind, [&](auto cell) {
-      static constexpr cells::Shape shape = decltype(cell)::shape;
-      constexpr int count = shape.values();
-      constexpr bool has_c = shape.carried == Carried::c;
-      const GradientRow<T> row = shared;
-      const T* before = has_c ? row.saved + count * row.hidden : row.h_before;
-      for (Index u = 0, n = row.units; n > 0; u += lanes, n -= lanes) {
-        Vector values[count];
-        UNROLLED for (int i = 0; i < count; ++i) values[i] =
-            load(row.saved + i * row.hidden + u, n);
-        const Vector dh = load(row.dh + u, n) + (row.dy ? load(row.dy + u, n) : Vector{});
-        const Vector direct = cell.template backward<S>(values, load(before + u, n), dh,
-                                                        has_c ? load(row.dc + u) : Vector{});
-        UNROLLED for (int i = 0; i < count; ++i)
-            store(row.d_sums + i * row.hidden + u, values[i], n);
-        store(row.dh + u, has_c ? Vector{} : direct);
-        if (has_c) store(row.dc + u, direct);
-      }
-    });
   }
 
   static constexpr T lowest = static_cast<T>(-__builtin_inf());
@@ -297,8 +240,16 @@ struct Loops : Simd<T> {
     });
   }
 
-  static constexpr Kernels<T> table{
-      lanes, tile_vectors * lanes, multiply, dot, copy, transpose, step, unstep, soften, unsoften};
+  static constexpr Kernels<T> table{lanes,
+                                    tile_vectors * lanes,
+                                    multiply,
+                                    dot,
+                                    copy,
+                                    transpose,
+                                    CellLoops<T>::step,
+                                    CellLoops<T>::unstep,
+                                    soften,
+                                    unsoften};
 };
 
 }  // namespace

@@ -52,6 +52,19 @@ struct GradientRow {
   T* dc;
 };
 
+/// What a step of a normalised cell needs besides. Its row has all the units, and the tape gets the
+/// gates' sums in place of the values.
+template <class T>
+struct Norms {
+  /// Of the gates, and of c.
+  const T *weights[2], *biases[2];
+  T epsilon;
+  /// `most_unit_numbers` values for each unit, whose number is rounded up to whole cache lines.
+  T* scratch;
+  /// Backward: the gradients of all the weights and then of all the biases, to be added to.
+  T* gradients;
+};
+
 /// A query's softmax over the keys so far: its largest score, and the sum of exp(score - max). On
 /// the tape, `sum` is the inverse of that. One logarithm in place of the pair would round the sum
 /// away where a mask adds a huge constant to the whole row.
@@ -75,8 +88,8 @@ struct Kernels {
   void (*copy)(T* to, Index stride, Block<T> from);
   void (*transpose)(T* to, Index stride, Block<T> from);
 
-  void (*step)(Cell cell, const StepRow<T>& row);
-  void (*unstep)(Cell cell, const GradientRow<T>& row);
+  void (*step)(Cell cell, const StepRow<T>& row, const Norms<T>& norms);
+  void (*unstep)(Cell cell, const GradientRow<T>& row, const Norms<T>& norms);
 
   /// Takes more scores into a softmax, and leaves exp(score - max) in their place. Returns the
   /// factor by which the weights of earlier keys shrink.

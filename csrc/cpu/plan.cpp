@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "cells/normalised.h"
 #include "cpu/product.h"
 
 namespace unspool::cpu {
@@ -36,9 +37,11 @@ Plan::Plan(const RnnProblem& p, Index layer, bool backward, Index threads)
   divide(p, 1, 1, 1);
   Plan trial = *this;
   double least = cycles(p, input);
+  // A norm needs all the units of a sequence.
+  const Index most_members = p.shape().normalised ? 1 : ceil_div(p.hidden, grain);
   for (Index at_once = 1; at_once <= p.directions && least > team_start; ++at_once) {
     const Index each = threads / at_once;
-    for (Index across = 1; across <= std::min(each, ceil_div(p.hidden, grain)); ++across) {
+    for (Index across = 1; across <= std::min(each, most_members); ++across) {
       trial.divide(p, at_once, std::min(each / across, p.batch), across);
       if (const double cost = trial.cycles(p, input); cost < least) least = cost, *this = trial;
     }
@@ -58,7 +61,7 @@ void Plan::divide(const RnnProblem& p, Index at_once, Index parts, Index across)
 /// The bands are packed, which takes some steps to repay. A small layer has too few to gain.
 bool Plan::goes_by_bands(const RnnProblem& p) const {
   return members == 1 && batch <= banded_rows && !p.projection && !p.ragged() && p.hidden > 128 &&
-         p.steps >= 32;
+         p.steps >= 32 && !p.shape().normalised;
 }
 
 double Plan::cycles(const RnnProblem& p, Index input) const {
@@ -138,6 +141,10 @@ void Plan::lay_out(const RnnProblem& p, Index input, bool backward) {
     if (p.projection) unprojected = add(scratch, directions * groups * batch, wide(p.hidden));
     input_sums = add(each, chunk, wide(columns));
     recurrent_sums = add(each, band ? 2 * batch : batch, wide(columns));
+  }
+  if (const Index norms = p.shape().norms()) {
+    norm_scratch = add(each, cells::most_unit_numbers, wide(units));
+    if (backward) norm_gradients = add(each, 1, wide(2 * norms * units));
   }
   carried = add(each, batch, wide(units));
   own = add(scratch, workers(), each);

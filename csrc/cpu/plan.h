@@ -40,6 +40,8 @@ struct Plan {
   /// their factors, and the carried state. Backward: the gradients of h, of the cell's output
   /// before a projection, and of c.
   Place own, input_sums, recurrent_sums, turned, dh, d_cell, carried;
+  /// Each thread's own too, for a normalised cell. See `Norms`.
+  Place norm_scratch, norm_gradients;
   /// Forward: each group's outputs of the cells, before a projection.
   Place unprojected;
   /// Values in all.

@@ -14,8 +14,8 @@ struct TapeLayout {
   Index sweep, all_sweeps, total;
 
   explicit TapeLayout(const RnnProblem& p) {
-    const cells::Shape shape = cells::shape_of(p.cell);
-    sweep = (shape.values() + (shape.carried == cells::Carried::c) + (p.projection > 0)) * p.hidden;
+    const cells::Shape shape = p.shape();
+    sweep = (shape.values() + shape.has_c() + (p.projection > 0)) * p.hidden;
     all_sweeps = p.layers * p.directions * sweep;
     total = all_sweeps + (p.layers - 1) * p.output();
   }
@@ -77,11 +77,11 @@ class Pass {
       Matrix<const T> x = layer ? Matrix<const T>(saved_output(layer - 1)) : read(data_.x);
       if (layer && mask_.active()) x = drop(dropped, x, layer - 1);
       run(layer, [&](const Worker<T>& worker, Index slot, Index column) {
-        sweep_backward(
-            worker, sweep(slot, x, y),
-            {dy.from(0, column), states(data.incoming.h, final_, slot),
-             states(data.incoming.c, final_, slot), states(wanted.h0, initial_, slot),
-             states(wanted.c0, initial_, slot), d_sums(slot), d_sums(slot).from(0, sums)});
+        sweep_backward(worker, sweep(slot, x, y),
+                       {dy.from(0, column), states(data.incoming.h, final_, slot),
+                        states(data.incoming.c, final_, slot), states(wanted.h0, initial_, slot),
+                        states(wanted.c0, initial_, slot), d_sums(slot), d_sums(slot).from(0, sums),
+                        wanted.weights.empty() ? nullptr : &wanted.weights[slot]});
       });
       const Matrix<T> dx = layer                 ? inner
                            : !wanted.x           ? Matrix<T>{}
@@ -231,7 +231,7 @@ class Pass {
   const RowMaps<Index> maps_ = packing_.maps(packing_.tables.data());
   const std::vector<Index> initial_, final_;
   const std::vector<T> zeros_ = std::vector<T>(p_.state());
-  const cells::Shape shape_ = cells::shape_of(p_.cell);
+  const cells::Shape shape_ = p_.shape();
   const TapeLayout layout_{p_};
   const DropoutMask mask_{p_.dropout};
   const Team team_{workspace_.threads()};

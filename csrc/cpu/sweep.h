@@ -1,7 +1,6 @@
 // A sweep is one layer in one direction, over packed rows.
 #pragma once
 
-#include "cells/cells.h"
 #include "cpu/plan.h"
 #include "cpu/product.h"
 #include "engine/packing.h"
@@ -84,8 +83,20 @@ class Worker {
         scratch_(scratch) {}
 
   Matrix<T> shared(Place place) const { return {scratch_ + place.offset, place.stride}; }
-  Matrix<T> own(Place place) const {
-    return {shared(plan.own)(thread_.index) + place.offset, place.stride};
+  Matrix<T> own(Place place) const { return of_thread(thread_.index, place); }
+  /// A thread's own, by its number.
+  Matrix<T> of_thread(Index index, Place place) const {
+    return {shared(plan.own)(index) + place.offset, place.stride};
+  }
+
+  Norms<T> norms(const Sweep<T>& s) const {
+    const auto values = [](const ConstTensor& t) { return static_cast<const T*>(t.data); };
+    const LayerWeights& w = s.weights;
+    return {{values(w.gate_norm_weight), values(w.cell_norm_weight)},
+            {values(w.gate_norm_bias), values(w.cell_norm_bias)},
+            static_cast<T>(s.problem.epsilon),
+            own(plan.norm_scratch).data,
+            own(plan.norm_gradients).data};
   }
 
   /// Packs this group's part of a factor, if the plan has a place for it.
@@ -98,6 +109,15 @@ class Worker {
     const Index last = std::max(
         {plan.input_panels.offset, plan.recurrent_panels.offset, plan.projection_panels.offset});
     if (last >= 0 && plan.groups > 1) thread_.wait_for({0, plan.workers()});
+  }
+  /// Leaves the first thread of each direction with the sums of all its threads' own `place`.
+  void add_up(Place place) const {
+    const Index count = plan.groups * plan.members, first = direction * count;
+    thread_.wait_for({first, first + count});
+    for (Index other = first + 1; thread_.index == first && other < first + count; ++other) {
+      for (Index i = 0; i < place.stride; ++i)
+        own(place).data[i] += of_thread(other, place).data[i];
+    }
   }
   void wait_for_group() const {
     thread_.wait_for({thread_.index - member, thread_.index - member + plan.members});
@@ -141,6 +161,8 @@ struct SweepGradients {
   States<T> dh0, dc0;
   /// Get each row's gradients: of the cell's sums, and of h if there is a projection.
   Matrix<T> d_sums, d_projected;
+  /// The sweep writes those of the norms. Null if the weights' gradients are not wanted.
+  const LayerTensors* weights;
 };
 
 template <class T>

@@ -19,6 +19,21 @@ class Backward {
     me.pack(apart_, me.plan.recurrent_panels, shape_.summed * p_.hidden * dh_.stride);
     me.pack(projection_, me.plan.projection_panels);
     me.wait_for_packing();
+    if (shape_.normalised) std::fill_n(norms_.gradients, me.plan.norm_gradients.stride, T{0});
+  }
+
+  void deliver_norms() const {
+    if (!shape_.normalised || !g_.weights) return;
+    me_.add_up(me_.plan.norm_gradients);
+    if (me_.group > 0) return;
+    const T* from = norms_.gradients;
+    const LayerTensors& out = *g_.weights;
+    for (const Tensor* t :
+         {&out.gate_norm_weight, &out.cell_norm_weight, &out.gate_norm_bias, &out.cell_norm_bias}) {
+      if (!*t) continue;
+      std::copy_n(from, t->shape[0], static_cast<T*>(t->data));
+      from += t->shape[0];
+    }
   }
 
   void operator()(Ranks ranks) {
@@ -67,7 +82,8 @@ class Backward {
           p_.cell,
           {me_.units.size(), p_.hidden, s_.saved(row(i)) + first,
            p_.projection ? nullptr : s_.h_before(t, ranks[i]) + first, g_.d_sums(row(i)) + first,
-           p_.projection ? nullptr : g_.dy(row(i)) + first, d_cell(i), dc_(i)});
+           p_.projection ? nullptr : g_.dy(row(i)) + first, d_cell(i), dc_(i)},
+          norms_);
     }
     if (!wants_dh) return;
     me_.wait_for_group();
@@ -83,7 +99,8 @@ class Backward {
   const Sweep<T>& s_;
   const SweepGradients<T>& g_;
   const RnnProblem& p_ = s_.problem;
-  const cells::Shape shape_ = cells::shape_of(p_.cell);
+  const cells::Shape shape_ = p_.shape();
+  const Norms<T> norms_ = me_.norms(s_);
   const Matrix<T> dh_ = me_.own(me_.plan.dh), dc_ = me_.own(me_.plan.carried);
   /// The recurrent weights of the gates that sum their two terms, and of those that do not.
   Factor<T, false> summed_, apart_, projection_;
@@ -95,6 +112,7 @@ template <class T>
 void sweep_backward(const Worker<T>& worker, const Sweep<T>& sweep, const SweepGradients<T>& g) {
   Backward<T> backward(worker, sweep, g);
   worker.each_batch(sweep.packing, backward);
+  backward.deliver_norms();
 }
 
 template void sweep_backward(const Worker<float>&, const Sweep<float>&,

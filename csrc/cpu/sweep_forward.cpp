@@ -112,7 +112,8 @@ class Forward {
       kernels_.step(p_.cell,
                     {units.size(), me_.units.size(), p_.hidden, input_sums(i) + skipped, sums(i),
                      part(s_.weights.bias_ih), part(s_.weights.bias_hh), carried_(i) + skipped,
-                     output(row, i) + first, s_.saved.data ? s_.saved(row) + first : nullptr});
+                     output(row, i) + first, s_.saved.data ? s_.saved(row) + first : nullptr},
+                    norms_);
     }
   }
 
@@ -183,7 +184,8 @@ class Forward {
   const Sweep<T>& s_;
   const SweepResults<T>& out_;
   const RnnProblem& p_ = s_.problem;
-  const cells::Shape shape_ = cells::shape_of(p_.cell);
+  const cells::Shape shape_ = p_.shape();
+  const Norms<T> norms_ = me_.norms(s_);
   const Matrix<T> carried_ = me_.own(me_.plan.carried);
   Gates input_;
   Factor<T, true> projection_;

@@ -8,36 +8,50 @@
 
 namespace unspool::cuda {
 
+template <DType type>
+struct Storage {
+  static constexpr DType dtype = type;
+  static constexpr bool half = type == DType::float16 || type == DType::bfloat16;
+  /// The type in which it is computed.
+  using Real = std::conditional_t<type == DType::float64, double, float>;
+  using Bits =
+      std::conditional_t<half, std::uint16_t,
+                         std::conditional_t<type == DType::float32, std::uint32_t, double>>;
+
+  __device__ static Real decode(Bits bits) {
+    if constexpr (type == DType::float16) {
+      return __half2float(__ushort_as_half(bits));
+    } else if constexpr (type == DType::float64) {
+      return bits;
+    } else {
+      return __uint_as_float(unsigned{bits} << (half ? 16 : 0));
+    }
+  }
+
+  __device__ static Bits encode(Real x) {
+    if constexpr (type == DType::float16) {
+      return __half_as_ushort(__float2half_rn(x));
+    } else if constexpr (type == DType::bfloat16) {
+      return __bfloat16_as_ushort(__float2bfloat16_rn(x));
+    } else if constexpr (type == DType::float32) {
+      return __float_as_uint(x);
+    } else {
+      return x;
+    }
+  }
+};
+
 template <Arithmetic arithmetic>
-struct Elements {
-  static constexpr bool wide = arithmetic == Arithmetic::tf32;
-  using Bits = std::conditional_t<wide, std::uint32_t, std::uint16_t>;
+struct Elements : Storage<dtype_of(arithmetic)> {
+  using S = Storage<dtype_of(arithmetic)>;
+  using S::decode, S::encode;
+  using typename S::Bits;
   /// Elements in 16 bytes.
   static constexpr int each_packet = 16 / sizeof(Bits);
 
-  __device__ static float decode(Bits bits) {
-    if constexpr (wide) {
-      return __uint_as_float(bits);
-    } else if constexpr (arithmetic == Arithmetic::float16) {
-      return __half2float(__ushort_as_half(bits));
-    } else {
-      return __uint_as_float(unsigned{bits} << 16);
-    }
-  }
-
-  __device__ static Bits encode(float x) {
-    if constexpr (wide) {
-      return __float_as_uint(x);
-    } else if constexpr (arithmetic == Arithmetic::float16) {
-      return __half_as_ushort(__float2half_rn(x));
-    } else {
-      return __bfloat16_as_ushort(__float2bfloat16_rn(x));
-    }
-  }
-
   /// A word of stored elements, for the tensor cores. Rounding to TF32 leaves a bit clear.
   __device__ static unsigned operand(unsigned word) {
-    return wide ? round_to_tf32(__uint_as_float(word)) & ~1u : word;
+    return S::half ? word : round_to_tf32(__uint_as_float(word)) & ~1u;
   }
 
   __device__ static const Bits* address(const void* array, int i) {

@@ -2,30 +2,29 @@
 #include "base/dropout.h"
 #include "cuda/cublas.h"
 #include "cuda/engine.h"
+#include "cuda/group_launch.h"
 #include "cuda/rnn_layers.h"
 #include "cuda/step_launch.h"
-#include "cuda/sweeper.h"
 #include "engine/gpu_rates.h"
 #include "engine/trace.h"
 
 namespace unspool::cuda {
 namespace {
 
-bool is_single_step(const RnnProblem& p) {
-  return p.steps == 1 && !p.training && !p.ragged() && !DropoutMask(p.dropout).active() &&
+bool is_single_step(const RnnProblem& p, TimeLoop loop) {
+  return loop == TimeLoop::one_launch && !p.projection && !p.shape().normalised && p.steps == 1 &&
+         !p.training && !p.ragged() && !DropoutMask(p.dropout).active() &&
          p.batch <= 65535 * step_rows;
 }
 
 /// One launch a layer, with no cuBLAS.
 void take_single_step(const RnnProblem& p, const Recurrent::Forward& data, Workspace& workspace) {
   const Span span("recurrent_step", "cuda", "", p, workspace.stream());
-  const auto narrow = [](Index size) { return static_cast<int>(size); };
   ConstTensor x = data.x.strides[2] == 1 ? data.x : workspace.contiguous(data.x);
   for (Index layer = 0; layer < p.layers; ++layer) {
     const Tensor y =
         layer + 1 == p.layers ? data.out.y : workspace.tensor(p.dtype, data.out.y.shape);
-    StepArgs args{
-        {}, y.strides[1], p.cell, p.dtype, narrow(p.batch), narrow(p.hidden), narrow(p.gates())};
+    StepArgs args{{}, y.strides[1], p.cell, p.shape(), p.dtype, narrow(p.batch), narrow(p.hidden)};
     for (Index direction = 0; direction < p.directions; ++direction) {
       const Index slot = layer * p.directions + direction;
       const LayerWeights& w = data.weights[slot];
@@ -43,22 +42,23 @@ void take_single_step(const RnnProblem& p, const Recurrent::Forward& data, Works
   }
 }
 
-/// Why neither the sweeps nor the kernel for a single step take a problem.
-Refusal fused_refusal(const RnnProblem& p) {
-  if (p.projection) return "it takes no projection";
+/// Why a problem cannot be run with one launch for each time loop.
+Refusal fused_refusal(const RnnProblem& p, TimeLoop loop) {
   if (const Refusal refusal = unavailable(p.device)) return refusal;
   if (arithmetic_for(p) == Arithmetic::fma) return "it needs sm_80, and 16 bits or TF32";
   // The core answers an empty problem itself.
-  return is_single_step(p) || p.batch == 0 ? Refusal() : sweep_refusal(p);
+  if (is_single_step(p, loop) || p.batch == 0) return {};
+  if (Schedule::of(p, loop, false) && (!p.training || Schedule::of(p, loop, true))) return {};
+  return "a step has more than 2^27 units, or the GPU is too small";
 }
 
-double fused_seconds(const RnnProblem& p) {
-  if (is_single_step(p)) {
+double fused_seconds(const RnnProblem& p, TimeLoop loop) {
+  if (is_single_step(p, loop)) {
     const double depth = p.input + p.hidden + (p.layers - 1) * (p.output() + p.hidden);
     const double readers = p.directions * ceil_div(p.batch, step_rows);
     return p.layers * 4e-6 + 0.5 * GpuRates(p).moving(readers * depth * p.gates() * p.hidden);
   }
-  const auto step = [&](bool backward) { return Sweeper::of(p, backward)->step_seconds; };
+  const auto step = [&](bool backward) { return Schedule::of(p, loop, backward)->step_seconds; };
   return p.layers * 15e-6 + recurrent_seconds(p, step(false), p.training ? step(true) : 0);
 }
 
@@ -74,25 +74,30 @@ class CudaRnn final : public RnnEngine {
   Device::Kind device() const override { return Device::Kind::cuda; }
 
   /// By their value in `TimeLoop`.
-  std::vector<Algorithm> algorithms() const override { return {{""}, {"stepwise"}}; }
+  std::vector<Algorithm> algorithms() const override { return {{""}, {"stepwise"}, {"tiled"}}; }
 
+  /// The first algorithm takes the tiled loop wherever that is expected to be faster.
   Estimate estimate(const RnnProblem& p, int algorithm) const override {
-    if (TimeLoop{algorithm} == TimeLoop::stepwise) return {unfused_seconds(p)};
-    return fused_refusal(p) ? unlikely : Estimate{fused_seconds(p)};
+    const TimeLoop loop{algorithm};
+    if (loop == TimeLoop::stepwise) return {unfused_seconds(p)};
+    return loop == TimeLoop::tiled || fused_refusal(p, loop) ? unlikely
+                                                             : Estimate{fused_seconds(p, loop)};
   }
 
   TapeSize tape_size(const RnnProblem& p) const override { return layers_tape_size(p); }
 
   Refusal refusal(const RnnProblem& p, int algorithm) const override {
-    const bool fused = TimeLoop{algorithm} == TimeLoop::sweep;
-    if (const Refusal refusal = fused ? fused_refusal(p) : unavailable(p.device)) return refusal;
-    return (fused && is_single_step(p)) || p.batch == 0 ? Refusal() : cublas::unavailable();
+    const TimeLoop loop{algorithm};
+    if (const Refusal refusal =
+            loop == TimeLoop::stepwise ? unavailable(p.device) : fused_refusal(p, loop))
+      return refusal;
+    return is_single_step(p, loop) || p.batch == 0 ? Refusal() : cublas::unavailable();
   }
 
   std::shared_ptr<void> forward(const RnnProblem& p, int algorithm, const Recurrent::Forward& data,
                                 Workspace& workspace) const override {
-    if (TimeLoop{algorithm} == TimeLoop::stepwise || !is_single_step(p)) {
-      return layers_forward(p, TimeLoop{algorithm}, data, workspace);
+    if (!is_single_step(p, TimeLoop{algorithm})) {
+      return layers_forward(p, *Schedule::of(p, TimeLoop{algorithm}, false), data, workspace);
     }
     take_single_step(p, data, workspace);
     return nullptr;
@@ -100,7 +105,7 @@ class CudaRnn final : public RnnEngine {
 
   void backward(const RnnProblem& p, int algorithm, const Recurrent::Backward& data, void* tape,
                 Workspace& workspace) const override {
-    layers_backward(p, TimeLoop{algorithm}, data, tape, workspace);
+    layers_backward(p, *Schedule::of(p, TimeLoop{algorithm}, true), data, tape, workspace);
   }
 };
 

@@ -2,10 +2,9 @@
 
 #include <limits>
 
-#include "cuda/gemm.h"
-#include "cuda/launch.h"
+#include "cuda/batch_sums.h"
+#include "cuda/loop.h"
 #include "cuda/slab.h"
-#include "cuda/stepwise.h"
 #include "cuda/sweeper.h"
 #include "engine/trace.h"
 #include "gpu/lengths.h"
@@ -17,27 +16,16 @@ namespace {
 
 constexpr Index index_limit = std::numeric_limits<int>::max();
 
-/// See `LayerArgs`. `y` is the output after dropout, unless the layer is the last.
-struct LayerTape {
-  void *gates = nullptr, *states = nullptr, *extras = nullptr, *y = nullptr;
-};
-
 class Pass {
  public:
-  Pass(const RnnProblem& p, TimeLoop loop, bool backward, Workspace& workspace)
-      : p_(p),
-        workspace_(workspace),
-        stream_(workspace.stream()),
-        sweeper_(loop == TimeLoop::sweep ? Sweeper::of(p, backward) : std::nullopt),
-        algorithm_(sweeper_ ? "" : "stepwise"),
-        rows_(p.steps * p.batch),
-        width_(p.gates() * p.hidden),
-        layers_(p.layers) {
+  Pass(const RnnProblem& p, const Schedule& schedule, bool backward, Workspace& workspace)
+      : p_(p), schedule_(schedule), backward_(backward), workspace_(workspace) {
     args_.steps = narrow(p.steps);
     args_.batch = narrow(p.batch);
     args_.hidden = narrow(p.hidden);
     args_.directions = narrow(p.directions);
-    if (sweeper_) scratch_.add(mailbox_, mailbox_bytes(sweeper_->plan, backward, p.steps));
+    args_.layers = schedule.layers;
+    if (schedule.sweep) scratch_.add(mailbox_, mailbox_bytes(*schedule.sweep, backward, p.steps));
   }
 
   std::shared_ptr<void> forward(const Recurrent::Forward& data) {
@@ -47,36 +35,33 @@ class Pass {
       tape = workspace_.tape(slab.size());
       slab.place(tape.get());
     } else {
-      // A layer's input is used up before its sweep starts, so all layers share their arrays.
-      scratch_.add(layers_[0].gates, bytes(p_.directions * width_));
-      scratch_.add(layers_[0].y, p_.layers > 1 ? bytes(p_.output()) : 0);
+      scratch_.add(gates_, schedule_.fuses(p_, 0) ? 0 : bytes(p_.directions * width_));
       scratch_.add(masks_, mask_bytes());
+      add_between();
     }
     scratch_.place(workspace_.take(scratch_.size()));
     if (p_.ragged()) write_masks(data);
 
     const void* x = is_contiguous(data.x) ? data.x.data : dense_copy(data.x).data;
-    for (Index layer = 0; layer < p_.layers; ++layer) {
-      const LayerTape& own = layers_[p_.training ? layer : 0];
-      const bool last = layer + 1 == p_.layers;
-      {
-        const Span span("input_projection", "cuda", algorithm_, p_, stream_);
+    const auto output = [&](Index layer) {
+      return p_.training ? saved_output(layer) : between(layer);
+    };
+    for (Index first = 0; first < p_.layers; first += height_) {
+      const Index last = first + height_ - 1;
+      point_at_tape(first);
+      for (Index layer = first; layer <= last; ++layer) {
+        const Tensor y =
+            layer + 1 == p_.layers ? data.out.y : sequences(output(layer), p_.output());
         for (Index d = 0; d < p_.directions; ++d) {
-          const Index slot = layer * p_.directions + d;
-          const LayerWeights& w = data.weights[slot];
-          multiply(part(own.gates, d, width_), {x, rows_, p_.input_of(layer)},
-                   Matrix{w.weight_ih.data, width_, p_.input_of(layer)}.t());
-          args_.each[d] = {w.weight_hh.data,       w.bias_ih.data,       w.bias_hh.data,
-                           state(data.h0, slot),   state(data.c0, slot), state(data.out.h, slot),
-                           state(data.out.c, slot)};
-          args_.weight_hr[d] = w.weight_hr.data;
+          Slot& slot = fill_slot(layer, d, data, {y, data.h0, data.c0}, data.out.h, data.out.c);
+          slot.source = x, slot.target = columns_of(y, d);
         }
+        if (!schedule_.fuses(p_, layer)) multiply_input(layer, x, data);
+        x = y.data;
       }
-      const Tensor y = last ? data.out.y : sequences(own.y, p_.output());
-      args_.y = y.data;
-      run_time_loop(false, own, y);
-      if (!last) drop(own.y, layer);
-      x = own.y;
+      if (height_ > 1) blank(output(first));
+      run_time_loop();
+      if (last + 1 < p_.layers) drop(output(last), last);
     }
     return tape;
   }
@@ -85,89 +70,136 @@ class Pass {
     tape_layout().place(tape);
     find_masks();
     const RnnGradients& wanted = data.gradients;
-    void *between = nullptr, *dx = wanted.x.data;
-    scratch_.add(between, p_.layers > 1 ? bytes(p_.output()) : 0);
+    void* dx = wanted.x.data;
+    add_between();
     scratch_.add(dx, wanted.x && !is_contiguous(wanted.x) ? bytes(p_.input) : 0);
-    scratch_.add(args_.recurrent_gates, p_.cell == Cell::gru ? bytes(p_.directions * width_) : 0);
-    scratch_.add(args_.projected_gradients, bytes(p_.directions * p_.projection));
+    scratch_.add(args_.recurrent_gradients,
+                 shape_.summed < shape_.gates ? bytes(slots_ * width_) : 0);
+    scratch_.add(args_.projected_gradients, bytes(slots_ * p_.projection));
     if (p_.plain_tape) {
-      scratch_.add(args_.gate_gradients, bytes(p_.directions * width_));
-      scratch_.add(args_.unprojected, p_.projection ? bytes(p_.directions * p_.hidden) : 0);
+      scratch_.add(args_.gate_gradients, bytes(slots_ * width_));
+      scratch_.add(args_.unprojected, p_.projection ? bytes(slots_ * p_.hidden) : 0);
     }
-    if (sweeper_) {
-      scratch_.add(bias_sums_, p_.directions * p_.batch * 4 * p_.hidden * Index{sizeof(float)});
-    }
+    scratch_.add(args_.step_sums, slots_ * p_.batch * summed_parts() * p_.hidden *
+                                      std::max<Index>(4, width_of(p_.dtype)));
     scratch_.place(workspace_.take(scratch_.size()));
 
-    ConstTensor dy = is_readable(data.incoming.y) ? data.incoming.y : dense_copy(data.incoming.y);
-    for (Index layer = p_.layers; layer-- > 0;) {
-      const Index first = layer * p_.directions;
-      for (Index d = 0; d < p_.directions; ++d) {
-        args_.each[d] = {data.weights[first + d].weight_hh.data,
-                         nullptr,
-                         nullptr,
-                         state(data.incoming.h, first + d),
-                         state(data.incoming.c, first + d),
-                         state(wanted.h0, first + d),
-                         state(wanted.c0, first + d)};
-        args_.weight_hr[d] = data.weights[first + d].weight_hr.data;
+    const ConstTensor dy =
+        is_readable(data.incoming.y) ? data.incoming.y : dense_copy(data.incoming.y);
+    const auto below = [&](Index layer) { return layer ? between(layer - 1) : dx; };
+    for (Index first = p_.layers - height_; first >= 0; first -= height_) {
+      point_at_tape(first);
+      for (Index layer = first; layer < first + height_; ++layer) {
+        const ConstTensor own =
+            layer + 1 == p_.layers ? dy : sequences(between(layer), p_.output());
+        for (Index d = 0; d < p_.directions; ++d) {
+          Slot& slot = fill_slot(layer, d, data, {own, data.incoming.h, data.incoming.c}, wanted.h0,
+                                 wanted.c0);
+          slot.source = columns_of(own, d), slot.target = below(layer);
+        }
       }
-      args_.dy = dy.data;
-      if (!p_.plain_tape) {
-        args_.gate_gradients = layers_[layer].gates;
-        args_.unprojected = layers_[layer].extras;
-      }
-      run_time_loop(true, layers_[layer], dy);
+      if (height_ > 1) blank(between(first));
+      run_time_loop();
 
       const Span span("gradient_products", "cuda", algorithm_, p_, stream_);
-      if (!wanted.weights.empty()) {
-        weight_gradients(layer, layer ? layers_[layer - 1].y : without_padding(data.x),
-                         &wanted.weights[first]);
+      if (!wanted.weights.empty())
+        weight_gradients(first, data.x, &wanted.weights[first * p_.directions]);
+      for (Index d = 0; below(first) && !schedule_.fuses(p_, first) && d < p_.directions; ++d) {
+        multiply(below(first), matrix(args_.gate_gradients, d, width_),
+                 input_weights(data, first, d), d > 0);
       }
-      void* below = layer ? between : dx;
-      for (Index d = 0; below && d < p_.directions; ++d) {
-        multiply(below, matrix(args_.gate_gradients, d, width_),
-                 {data.weights[first + d].weight_ih.data, width_, p_.input_of(layer)}, d > 0);
-      }
-      if (layer) drop(between, layer - 1);
-      dy = sequences(between, p_.output());
+      if (first) drop(below(first), first - 1);
     }
     // The gates' gradients are zero in the padding, but a weight may be NaN.
-    if (dx && args_.lengths) zero_padding(sequences(dx, p_.input));
+    if (dx && args_.lengths && !schedule_.fuses(p_, 0)) zero_padding(sequences(dx, p_.input));
     if (dx != wanted.x.data) gpu::unpack_rows(wanted.x, dx, nullptr, {p_.batch}, stream_);
   }
 
  private:
   Index bytes(Index features) const { return rows_ * features * width_of(p_.dtype); }
 
-  void* part(void* array, Index direction, Index features) const {
-    return advance(array, direction * bytes(features));
+  /// Of an array that has so many features for each slot or layer. Null stays null.
+  void* part(void* array, Index number, Index features) const {
+    return array ? advance(array, number * bytes(features)) : nullptr;
   }
 
-  Matrix matrix(void* array, Index direction, Index features) const {
-    return {part(array, direction, features), rows_, features};
+  Matrix matrix(void* array, Index slot, Index features) const {
+    return {part(array, slot, features), rows_, features};
+  }
+
+  Matrix input_weights(const RnnOperands& data, Index layer, Index direction) const {
+    return {data.weights[layer * p_.directions + direction].weight_ih.data, width_,
+            p_.input_of(layer)};
   }
 
   Tensor sequences(void* data, Index features) const {
     return {data, p_.dtype, p_.device, {p_.steps, p_.batch, features}};
   }
 
-  template <class Void>
-  static Void* state(const View<Void>& states, Index slot) {
-    return slice(states, slot, 1).data;
-  }
-
-  /// `layers_tape_size` bounds it.
+  /// `layers_tape_size` bounds it. `LayerArgs` describes the first three, which have every slot.
   Slab tape_layout() {
+    const Index slots = p_.layers * p_.directions;
     Slab slab;
-    for (LayerTape& layer : layers_) {
-      slab.add(layer.gates, bytes(p_.directions * width_));
-      slab.add(layer.states, bytes(p_.output()));
-      slab.add(layer.extras, p_.gates() > 1 ? bytes(p_.directions * p_.hidden) : 0);
-      slab.add(layer.y, &layer == &layers_.back() ? 0 : bytes(p_.output()));
-    }
+    slab.add(gates_, bytes(slots * width_));
+    slab.add(states_, bytes(slots * p_.state()));
+    slab.add(extras_, has_extras(shape_) ? bytes(slots * p_.hidden) : 0);
+    slab.add(outputs_, bytes((p_.layers - 1) * p_.output()));
     slab.add(masks_, mask_bytes());
     return slab;
+  }
+
+  /// After dropout, of a layer that is not the last.
+  void* saved_output(Index layer) const { return part(outputs_, layer, p_.output()); }
+
+  /// What passes between a layer and the next, if no tape has it. One array serves them all, unless
+  /// a loop reads one while it writes another.
+  void add_between() {
+    scratch_.add(between_, bytes(std::min(p_.layers - 1, kept_apart_) * p_.output()));
+  }
+  void* between(Index layer) const { return part(between_, layer % kept_apart_, p_.output()); }
+
+  /// Marks what the layers of a stack will pass to each other as not yet written.
+  void blank(void* first) const {
+    fill_bytes(first, 0xFF, bytes((height_ - 1) * p_.output()), stream_);
+  }
+
+  void point_at_tape(Index layer) {
+    const Index slot = p_.training ? layer * p_.directions : 0;
+    args_.gates = part(gates_, slot, width_);
+    args_.states = part(states_, slot, p_.state());
+    args_.extras = part(extras_, slot, p_.hidden);
+    if (p_.plain_tape) return;
+    args_.gate_gradients = args_.gates;
+    args_.unprojected = args_.extras;
+  }
+
+  template <class Void>
+  Void* columns_of(const View<Void>& y, Index direction) const {
+    return advance(y.data, direction * p_.state() * width_of(p_.dtype));
+  }
+
+  /// All but its source and target. `given.y` is the layer's output, or its gradient.
+  Slot& fill_slot(Index layer, Index direction, const RnnOperands& data,
+                  const RnnResults<ConstTensor>& given, const Tensor& h, const Tensor& c) {
+    const Index number = layer * p_.directions + direction;
+    const auto own = [&](const auto& states) { return slice(states, number, 1).data; };
+    Slot& slot = args_.slots[number % slots_];
+    for (int which = 0; which < member_count; ++which) {
+      member(slot.weights, which) = member(data.weights[number], which).data;
+    }
+    slot.h_in = own(given.h), slot.c_in = own(given.c), slot.h_out = own(h), slot.c_out = own(c);
+    slot.step_stride = given.y.strides[0], slot.batch_stride = given.y.strides[1];
+    slot.input = schedule_.fuses(p_, layer) ? narrow(p_.input_of(layer)) : 0;
+    return slot;
+  }
+
+  /// Only the lowest layer of a stack can need this.
+  void multiply_input(Index layer, const void* x, const RnnOperands& data) const {
+    const Span span("input_projection", "cuda", algorithm_, p_, stream_);
+    for (Index d = 0; d < p_.directions; ++d) {
+      multiply(part(args_.gates, d, width_), {x, rows_, p_.input_of(layer)},
+               input_weights(data, layer, d).t());
+    }
   }
 
   /// The masks are the lengths and then the resets' bits, as far as there are any.
@@ -229,28 +261,16 @@ class Pass {
     gemm(out, a, b, add, p_, workspace_);
   }
 
-  /// `y` is the output, or its gradient.
-  void run_time_loop(bool backward, const LayerTape& layer, const ConstTensor& y) {
-    args_.gates = layer.gates;
-    args_.states = layer.states;
-    args_.extras = layer.extras;
-    args_.step_stride = y.strides[0];
-    args_.batch_stride = y.strides[1];
-    if (sweeper_) {
-      const Span span(backward ? "backward_sweep" : "forward_sweep", "cuda", "", p_, stream_);
-      sweeper_->run({args_,
-                     {},
-                     narrow(y.strides[0]),
-                     narrow(y.strides[1]),
-                     static_cast<float*>(bias_sums_),
-                     mailbox_,
-                     0},
-                    stream_);
-    } else {
-      const Span span(backward ? "backward_steps" : "forward_steps", "cuda", algorithm_, p_,
-                      stream_);
-      (backward ? stepwise_backward : stepwise_forward)(p_, args_, workspace_);
-    }
+  void run_time_loop() const {
+    constexpr const char* names[2][3] = {{"forward_sweep", "forward_tiles", "forward_steps"},
+                                         {"backward_sweep", "backward_tiles", "backward_steps"}};
+    const Span span(names[backward_][schedule_.sweep   ? 0
+                                     : schedule_.tiles ? 1
+                                                       : 2],
+                    "cuda", algorithm_, p_, stream_);
+    if (schedule_.sweep)
+      return run_sweep(p_, backward_, *schedule_.sweep, args_, mailbox_, stream_);
+    run_loop(p_, backward_, schedule_.tiles, args_, workspace_);
   }
 
   void drop(void* values, Index layer) const {
@@ -260,80 +280,90 @@ class Pass {
                    layer * rows_ * p_.output(), stream_);
   }
 
-  void weight_gradients(Index layer, const void* x, const LayerTensors* out) const {
-    const LayerTape& own = layers_[layer];
-    void* recurrent = p_.cell == Cell::gru ? args_.recurrent_gates : args_.gate_gradients;
-    BiasArgs biases{static_cast<float*>(bias_sums_),
-                    {},
-                    {},
-                    p_.dtype,
-                    args_.batch,
-                    args_.hidden,
-                    narrow(p_.gates())};
-    for (Index d = 0; d < p_.directions; ++d) {
-      const Matrix input_side = matrix(args_.gate_gradients, d, width_);
-      const Matrix recurrent_side = matrix(recurrent, d, width_);
-      multiply(out[d].weight_ih.data, input_side.t(), {x, rows_, p_.input_of(layer)});
-      multiply(out[d].weight_hh.data, recurrent_side.t(), matrix(own.states, d, p_.state()));
+  /// Of the layers of the last loop, from `first` on. `out` is that of their first slot.
+  void weight_gradients(Index first, const ConstTensor& x, const LayerTensors* out) {
+    const void* lowest = first ? saved_output(first - 1) : without_padding(x);
+    const bool apart = shape_.summed < shape_.gates;
+    for (Index slot = 0; slot < slots_; ++slot) {
+      const Index layer = first + slot / p_.directions;
+      const Matrix input_side = matrix(args_.gate_gradients, slot, width_);
+      const Matrix recurrent_side =
+          apart ? matrix(args_.recurrent_gradients, slot, width_) : input_side;
+      const LayerTensors& own = out[slot];
+      multiply(own.weight_ih.data, input_side.t(),
+               {layer == first ? lowest : saved_output(layer - 1), rows_, p_.input_of(layer)});
+      multiply(own.weight_hh.data, recurrent_side.t(), matrix(args_.states, slot, p_.state()));
       if (p_.projection) {
-        multiply(out[d].weight_hr.data, matrix(args_.projected_gradients, d, p_.projection).t(),
-                 matrix(args_.unprojected, d, p_.hidden));
+        multiply(own.weight_hr.data, matrix(args_.projected_gradients, slot, p_.projection).t(),
+                 matrix(args_.unprojected, slot, p_.hidden));
       }
-      biases.bias_ih[d] = out[d].bias_ih.data;
-      biases.bias_hh[d] = out[d].bias_hh.data;
-      if (p_.bias && !sweeper_) {
-        sum_rows(out[d].bias_ih.data, input_side, p_, workspace_);
-        sum_rows(out[d].bias_hh.data, recurrent_side, p_, workspace_);
+      if (!p_.bias || schedule_.sweep) continue;
+      sum_rows(own.bias_ih.data, input_side, p_, workspace_);
+      apart ? sum_rows(own.bias_hh.data, recurrent_side, p_, workspace_)
+            : assign(own.bias_hh, own.bias_ih, stream_);
+    }
+    if (schedule_.sweep ? p_.bias : shape_.normalised) add_up_step_sums(out);
+  }
+
+  /// Those of `LayerArgs::step_sums`.
+  int summed_parts() const { return schedule_.sweep ? shape_.values() : 2 * shape_.norms(); }
+
+  void add_up_step_sums(const LayerTensors* out) const {
+    BatchSums sums{args_.step_sums, p_.dtype, narrow(slots_), args_.batch, summed_parts(),
+                   args_.hidden,    {}};
+    const auto of_gate = [&](const Tensor& t, int gate) {
+      return gate < 0 ? nullptr : advance(t.data, gate * p_.hidden * width_of(p_.dtype));
+    };
+    for (int slot = 0; slot < sums.slots; ++slot) {
+      const LayerTensors& own = out[slot];
+      auto& targets = sums.targets[slot];
+      for (int value = 0; schedule_.sweep && value < sums.parts; ++value) {
+        targets[value][0] = of_gate(own.bias_ih, shape_.input_gate(value));
+        targets[value][1] = of_gate(own.bias_hh, shape_.recurrent_gate(value));
+      }
+      for (int i = 0, count = shape_.norms(); i < count; ++i) {
+        const bool of_c = i == shape_.gates;
+        targets[i][0] = of_c ? own.cell_norm_weight.data : of_gate(own.gate_norm_weight, i);
+        targets[count + i][0] = of_c ? own.cell_norm_bias.data : of_gate(own.gate_norm_bias, i);
       }
     }
-    if (p_.bias && sweeper_) launch_bias_gradients(biases, args_.directions, stream_);
+    add_up(sums, stream_);
   }
 
   const RnnProblem& p_;
+  const Schedule& schedule_;
+  const bool backward_;
   Workspace& workspace_;
-  Stream stream_;
-  /// None if the loop is stepwise.
-  std::optional<Sweeper> sweeper_;
-  std::string_view algorithm_;
-  Index rows_, width_;
-  std::vector<LayerTape> layers_;
+  const Stream stream_ = workspace_.stream();
+  const cells::Shape shape_ = p_.shape();
+  const std::string_view algorithm_ = schedule_.sweep || schedule_.tiles ? "" : "stepwise";
+  const Index rows_ = p_.steps * p_.batch, width_ = p_.gates() * p_.hidden;
+  /// The layers and the slots of one loop.
+  const Index height_ = schedule_.layers, slots_ = height_ * p_.directions;
+  const Index kept_apart_ = schedule_.fuses(p_, 1) ? 2 * height_ : 1;
   Slab scratch_;
-  StepwiseArgs args_{};
-  void* masks_ = nullptr;
-  /// See `SweepArgs`.
-  void *mailbox_ = nullptr, *bias_sums_ = nullptr;
+  LayerArgs args_{};
+  void *gates_ = nullptr, *states_ = nullptr, *extras_ = nullptr, *outputs_ = nullptr;
+  void *masks_ = nullptr, *between_ = nullptr, *mailbox_ = nullptr;
 };
 
 }  // namespace
 
-Refusal sweep_refusal(const RnnProblem& p) {
-  if (p.cell != Cell::lstm && p.cell != Cell::gru) {
-    return "it takes a plain RNN only for a single step, with no tape, lengths, resets or dropout";
-  }
-  if (p.directions * (p.steps + 1) * p.batch * p.gates() * p.hidden > index_limit) {
-    return "a layer's gates would have 2^31 elements or more";
-  }
-  if (!Sweeper::of(p, false) || (p.training && !Sweeper::of(p, true))) {
-    return text("the recurrent weights of ", p.hidden, " units do not fit in this GPU's registers");
-  }
-  return {};
-}
-
 TapeSize layers_tape_size(const RnnProblem& p) {
-  const Index own = p.directions * (p.gates() + (p.gates() > 1)) * p.hidden + p.output();
+  const Index own = p.directions * (p.gates() + has_extras(p.shape())) * p.hidden + p.output();
   const Index numbers = p.layers * own + (p.layers - 1) * p.output();
   // A row has at most one length and two bits of the masks. Each array is rounded up.
-  return {numbers * width_of(p.dtype) + 5, (4 * p.layers + 2) * Slab::alignment};
+  return {numbers * width_of(p.dtype) + 5, 6 * Slab::alignment};
 }
 
-std::shared_ptr<void> layers_forward(const RnnProblem& p, TimeLoop loop,
+std::shared_ptr<void> layers_forward(const RnnProblem& p, const Schedule& schedule,
                                      const Recurrent::Forward& data, Workspace& workspace) {
-  return Pass(p, loop, false, workspace).forward(data);
+  return Pass(p, schedule, false, workspace).forward(data);
 }
 
-void layers_backward(const RnnProblem& p, TimeLoop loop, const Recurrent::Backward& data,
+void layers_backward(const RnnProblem& p, const Schedule& schedule, const Recurrent::Backward& data,
                      void* tape, Workspace& workspace) {
-  Pass(p, loop, true, workspace).backward(data, tape);
+  Pass(p, schedule, true, workspace).backward(data, tape);
 }
 
 }  // namespace unspool::cuda

@@ -44,16 +44,44 @@ __device__ inline void publish(uint4* to, uint4 p) {
                : "memory");
 }
 
+/// The same for one element.
+template <class Bits>
+__device__ Bits load_published(const Bits* from) {
+  return *static_cast<const volatile Bits*>(from);
+}
+
+template <class Bits>
+__device__ void publish(Bits* to, Bits bits) {
+  *static_cast<volatile Bits*>(to) = bits;
+}
+
 __device__ inline void prefetch(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
 /// Has a value computed by here. The compiler would put it off until after the next wait.
 __device__ inline void settle(float& value) { asm volatile("" : "+f"(value)); }
+__device__ inline void settle(int& value) { asm volatile("" : "+r"(value)); }
 __device__ inline void settle(unsigned& value) { asm volatile("" : "+r"(value)); }
 
 /// `__syncthreads` for warps that come to it from different places.
 __device__ inline void meet() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
+/// The same for so many threads, on one of the block's 16 barriers.
+__device__ inline void meet(int barrier, int threads) {
+  asm volatile("barrier.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+/// Whoever sees the count also sees what this block wrote before its last barrier.
+__device__ inline void count_arrival([[maybe_unused]] unsigned* counter) {
+  UNSPOOL_SM80("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
+__device__ inline unsigned arrivals([[maybe_unused]] const unsigned* counter) {
+  unsigned count = 0;
+  UNSPOOL_SM80("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+  return count;
+}
 
 /// For a kernel of `launch_early`.
 __device__ inline void await_last_kernel() {

@@ -6,7 +6,9 @@
 // not mind the order of its terms, as long as both operands are read in the same one. The warps'
 // sums meet in shared memory, and a thread then finishes each unit. Blocks never wait for each
 // other. Each 16 sequences read the weights again, so a large batch is better left to cuBLAS.
-#include "cuda/cell_equations.cuh"
+#include "cells/cells.h"
+#include "cells/step.h"
+#include "cuda/cell_math.cuh"
 #include "cuda/operands.cuh"
 #include "cuda/step_launch.h"
 #include "gpu/elements.cuh"
@@ -15,8 +17,7 @@ namespace unspool::cuda {
 namespace {
 
 constexpr int warps = 8;
-/// A GRU keeps gate n's recurrent product apart, as a fourth.
-constexpr int sums = 4;
+constexpr int sums = cells::most_values;
 
 /// 16 bytes of a row from column `k` on, with zeros past `depth`, or if there is no such row.
 template <Arithmetic arithmetic>
@@ -35,11 +36,14 @@ __device__ Words load_words(const void* matrix, Index row, Index stride, bool ex
 /// Adds this warp's share of a side's product.
 template <Arithmetic arithmetic>
 __device__ void multiply(float (&sum)[sums][4], const StepSide& side, const StepArgs& args,
-                         int first_row, int first_unit, bool last_gate_apart) {
+                         int first_row, int first_unit, bool recurrent) {
   if (!side.values) return;
   using E = Elements<arithmetic>;
   constexpr int each_lane = E::each_packet, each_warp = 4 * each_lane;
   const int row = first_row + lane() / 4, unit = first_unit + lane() / 4;
+  const auto gate_of = [&](int value) {
+    return recurrent ? args.shape.recurrent_gate(value) : args.shape.input_gate(value);
+  };
   for (int first = threadIdx.x / 32 * each_warp; first < side.depth; first += warps * each_warp) {
     const int k = first + lane() % 4 * each_lane;
     Words a[2], b[sums];
@@ -50,9 +54,9 @@ __device__ void multiply(float (&sum)[sums][4], const StepSide& side, const Step
     }
 #pragma unroll
     for (int s = 0; s < sums; ++s) {
-      const int gate = last_gate_apart && s >= 2 ? (s == 3 ? 2 : sums) : s;
+      const int gate = gate_of(s);
       b[s] = load_words<arithmetic>(side.weights, Index{gate} * args.hidden + unit, side.depth,
-                                    gate < args.gates && unit < args.hidden, k, side.depth);
+                                    gate >= 0 && unit < args.hidden, k, side.depth);
     }
     __syncwarp();
 #pragma unroll
@@ -62,7 +66,7 @@ __device__ void multiply(float (&sum)[sums][4], const StepSide& side, const Step
 #pragma unroll
       for (int s = 0; s < sums; ++s) {
         // A product with absent weights is skipped, since zero times an infinite input is NaN.
-        if (last_gate_apart ? s == 2 : s >= args.gates) continue;
+        if (gate_of(s) < 0) continue;
         mma<arithmetic>(sum[s], x, E::operand(b[s].at[w]), E::operand(b[s].at[w + 1]));
       }
     }
@@ -70,20 +74,23 @@ __device__ void multiply(float (&sum)[sums][4], const StepSide& side, const Step
 }
 
 /// From the summed products to the states of one unit of one sequence.
-__device__ void finish(const float (&sum)[sums], const StepDirection& d, const StepArgs& args,
+template <class E>
+__device__ void finish(float (&values)[sums], const StepDirection& d, const StepArgs& args,
                        Index row, int unit) {
   const auto read = [&](const void* data, Index i) {
     return data ? gpu::load_float(data, args.dtype, i) : 0.f;
   };
   const Index at = row * args.hidden + unit;
-  Gates<float> gates{{sum[0], sum[1], sum[2], sum[3]}};
-  for_gates(args.gates, [&](int gate) {
+  constexpr cells::Shape shape = E::shape;
+#pragma unroll
+  for (int gate = 0; gate < shape.gates; ++gate) {
     const Index place = Index{gate} * args.hidden + unit;
-    gates.add(args.cell, gate, read(d.input.bias, place), read(d.recurrent.bias, place));
-  });
-  float carried = read(args.cell == Cell::lstm ? d.c0 : d.recurrent.values, at);
-  const float h = advance_cell(args.cell, gates, carried);
-  if (args.cell == Cell::lstm) gpu::store_float(d.c, args.dtype, at, carried);
+    values[gate] += read(d.input.bias, place);
+    values[shape.recurrent_value(gate)] += read(d.recurrent.bias, place);
+  }
+  float carried = read(shape.has_c() ? d.c0 : d.recurrent.values, at);
+  const float h = cells::advance<E>(values, carried);
+  if (shape.has_c()) gpu::store_float(d.c, args.dtype, at, carried);
   gpu::store_float(d.h, args.dtype, at, h);
   gpu::store_float(d.y, args.dtype, row * args.y_stride + unit, h);
 }
@@ -94,7 +101,7 @@ __global__ void __launch_bounds__(32 * warps) recurrent_step(const StepArgs args
   const int first_unit = blockIdx.x * step_units, first_row = blockIdx.y * step_rows;
   float sum[sums][4] = {};
   multiply<arithmetic>(sum, d.input, args, first_row, first_unit, false);
-  multiply<arithmetic>(sum, d.recurrent, args, first_row, first_unit, args.cell == Cell::gru);
+  multiply<arithmetic>(sum, d.recurrent, args, first_row, first_unit, true);
 
   __shared__ float parts[warps][sums][step_rows * step_units];
 #pragma unroll
@@ -109,7 +116,10 @@ __global__ void __launch_bounds__(32 * warps) recurrent_step(const StepArgs args
   float whole[sums] = {};
 #pragma unroll
   for (int e = 0; e < warps * sums; ++e) whole[e % sums] += parts[e / sums][e % sums][threadIdx.x];
-  finish(whole, d, args, row, unit);
+  cells::with_cell<FullMath<float>>(args.cell, [&](auto equations) {
+    if constexpr (!decltype(equations)::shape.normalised)
+      finish<decltype(equations)>(whole, d, args, row, unit);
+  });
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 // What the kernel for a single recurrent step is given.
 #pragma once
 
+#include "cells/shape.h"
 #include "cuda/arithmetic.h"
-#include "unspool/recurrent.h"
 
 namespace unspool::cuda {
 
@@ -30,8 +30,9 @@ struct StepArgs {
   StepDirection directions[2];
   Index y_stride;
   Cell cell;
+  cells::Shape shape;
   DType dtype;
-  int batch, hidden, gates;
+  int batch, hidden;
 };
 
 constexpr int step_units = 8, step_rows = 16;

@@ -1,8 +1,11 @@
-// What the forward and the backward sweep share. `sweep_plan.h` describes them.
+// The outline of a sweep, and what else its two passes share. `sweep_plan.h` describes them.
 #pragma once
 
+#include "cells/cells.h"
+#include "cells/step.h"
+#include "cuda/cell_math.cuh"
+#include "cuda/sweep_cursor.cuh"
 #include "cuda/sweep_exchange.cuh"
-#include "cuda/sweep_place.cuh"
 #include "cuda/sweep_weights.cuh"
 
 namespace unspool::cuda {
@@ -16,9 +19,6 @@ constexpr bool is_compiled(Exchange exchange) { return exchange != Exchange::clu
 #else
 constexpr bool is_compiled(Exchange) { return false; }
 #endif
-
-template <Cell cell>
-constexpr int gate_count = cell == Cell::lstm ? 4 : 3;
 
 /// A cell loads its inputs a step before it needs them, and calls them into the cache earlier.
 constexpr int prefetch_steps = 6;
@@ -77,25 +77,52 @@ __device__ __forceinline__ void add_terms(Value (&sums)[cells], const Value* val
   }
 }
 
-__device__ inline float quick_sigmoid(float x) { return reciprocal(1 + power_of_two(-log2_e * x)); }
-
-/// The general form cancels near zero.
-__device__ inline float quick_tanh(float x) {
-  const float general = fmaf(-2, reciprocal(1 + power_of_two(2 * log2_e * x)), 1);
-  return fabsf(x) < 0.008f ? x : general;
+template <class Bits>
+__device__ bool is_blank(Bits bits) {
+  return bits == static_cast<Bits>(~0u);
 }
 
-/// `Family<cell, exchange>::kernel()`, by values that are known at run time.
-template <template <Cell, Exchange> class Family>
-SweepKernel find_kernel(Cell cell, Exchange exchange) {
-  const auto of = [&](auto constant) {
-    constexpr Cell known = constant();
-    return exchange == Exchange::block     ? Family<known, Exchange::block>::kernel()
-           : exchange == Exchange::cluster ? Family<known, Exchange::cluster>::kernel()
-                                           : Family<known, Exchange::grid>::kernel();
-  };
-  return cell == Cell::lstm ? of(std::integral_constant<Cell, Cell::lstm>())
-                            : of(std::integral_constant<Cell, Cell::gru>());
+/// Some warps hold the weights and multiply, and the others apply the gates. Each `Pass` says how.
+template <class Pass, Exchange exchange>
+__global__ void __launch_bounds__(sweep_threads, 1) sweep(const UNSPOOL_IN_PLACE SweepArgs args) {
+  if constexpr (is_compiled(exchange)) {
+    const SweepPlan& plan = args.plan;
+    const typename Pass::template Group<exchange> group(args);
+    if (multiplies(plan)) {
+      Staged staged;
+      Pass::stage(staged, args);
+      with_constant<shape_count(Pass::backward)>(plan.shape, [&](auto shape) {
+        constexpr Fragments fragments = fragments_of(Pass::backward, shape());
+        Pass::template multiply<fragments.tiles, fragments.depth>(args, group, staged);
+      });
+    } else if (exchange == Exchange::grid || !plan.fused) {
+      with_constant<most_cells_a_thread>(plan.cells_a_thread - 1, [&](auto last) {
+        Pass::template apply_gates<last() + 1, false>(args, group);
+      });
+    } else if constexpr (exchange != Exchange::grid) {
+      with_constant<most_fused_cells>(plan.cells_a_thread - 1, [&](auto last) {
+        Pass::template apply_gates<last() + 1, true>(args, group);
+      });
+    }
+    group.close();
+  }
+}
+
+/// Null for a cell that has no sweep.
+template <template <Arithmetic, class> class Pass, Arithmetic arithmetic, int number = 0>
+SweepKernel find_sweep(Cell cell, Exchange exchange) {
+  using Equations = cells::Equations<Cell{number}, QuickMath>;
+  if constexpr (has_sweep(Equations::shape)) {
+    using Own = Pass<arithmetic, Equations>;
+    constexpr SweepKernel kernels[] = {sweep<Own, Exchange::block>, sweep<Own, Exchange::cluster>,
+                                       sweep<Own, Exchange::grid>};
+    if (cell == Cell{number}) return kernels[static_cast<int>(exchange)];
+  }
+  if constexpr (number + 1 < cells::count<>) {
+    return find_sweep<Pass, arithmetic, number + 1>(cell, exchange);
+  } else {
+    return nullptr;
+  }
 }
 
 }  // namespace unspool::cuda

@@ -1,15 +1,9 @@
-// A model of a step's time, by which a plan is chosen. Nothing is timed, so on one kind of GPU a
-// problem always gets the same plan, and the same bits.
+// A model of the time of a sweep's step, by which its plan is chosen.
 #pragma once
-
-#include <optional>
 
 #include "cuda/sweep_plan.h"
 
 namespace unspool::cuda {
-
-/// The amounts of work that a step's time is taken to be linear in.
-using Loads = std::array<double, 10>;
 
 Loads step_loads(const SweepPlan& plan, const Chip& chip);
 

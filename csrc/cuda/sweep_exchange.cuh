@@ -80,7 +80,8 @@ class Broadcast : public Buffers<exchange> {
 
  public:
   __device__ explicit Broadcast(const SweepArgs& args)
-      : Buffers<exchange>(args, args.plan.rows * row_packets(args.plan) * packet_bytes) {}
+      : Buffers<exchange>(
+            args, (1 + args.plan.fused) * args.plan.rows * row_packets(args.plan) * packet_bytes) {}
 
   /// The packet of a cell of this block. Negative if the block has no such row.
   __device__ int address(int unit, int row) const {
@@ -199,14 +200,13 @@ class Scatter : public Buffers<exchange> {
   __device__ explicit Scatter(const SweepArgs& args)
       : Buffers<exchange>(args, args.plan.inbox_packets * packet_bytes) {}
 
-  /// Where a slice's sums for a unit of the group go, and for one of the first eight rows.
+  /// Where a term's sums for a unit of the group go, and for one of the first eight rows.
   /// Negative if no block has the unit.
-  __device__ int address(int slice, int unit, int row) const {
+  __device__ int address(int term, int unit, int row) const {
     const SweepPlan& plan = args_.plan;
     const int block = unit / plan.units;
     if (block >= plan.blocks) return -1;
-    const int place = (blockIdx.x * plan.slices + slice) * plan.term_packets() +
-                      plan.term_place(row, unit % plan.units);
+    const int place = term * plan.term_packets() + plan.term_place(row, unit % plan.units);
     return exchange == Exchange::cluster ? place * largest_cluster + block
                                          : block * plan.inbox_packets + place;
   }

@@ -6,21 +6,24 @@
 namespace unspool::cuda {
 namespace {
 
-constexpr int parts(int whole, int part) { return (whole + part - 1) / part; }
-
 /// Fills in what follows from the exchange, the shape, the units and the rows. False if it does
 /// not fit.
 bool complete(SweepPlan& plan, const SweepSize& size, const Chip& chip) {
-  plan.fragments = size.backward ? backward_fragments[plan.shape] : forward_fragments[plan.shape];
+  plan.fragments = fragments_of(size.backward, plan.shape);
   const auto [tiles, depth] = plan.fragments;
   const int all_units = plan.blocks * plan.units;
-  const int columns = size.backward ? 4 * plan.units : size.hidden;
-  plan.bands = size.backward ? parts(all_units, 16 * tiles) : parts(plan.units, 4 * tiles);
-  plan.slices = parts(columns * size.element_bytes, 32 * depth);
+  const int columns = size.backward ? 4 * plan.units : size.fused ? all_units : size.hidden;
+  const int sides = 1 + size.fused;
+  plan.bands = size.backward ? sides * parts(all_units, 16 * tiles) : parts(plan.units, 4 * tiles);
+  plan.slices = (size.backward ? 1 : sides) * parts(columns * size.element_bytes, 32 * depth);
   plan.product_threads = 32 * plan.bands * plan.slices;
   const int spare = sweep_threads - plan.product_threads, cells = plan.units * plan.rows;
-  const int resident = resident_groups(plan, chip);
-  if (cells > spare * most_cells_a_thread || resident == 0) return false;
+  const int resident = chip.resident(plan.exchange, plan.blocks);
+  plan.groups = size.slots * parts(size.batch, plan.rows);
+  if (cells > spare * (size.fused ? most_fused_cells : most_cells_a_thread) || resident == 0)
+    return false;
+  // Layers wait for each other, so there must be room for all of them.
+  if (size.fused && (plan.exchange == Exchange::grid || plan.groups > resident)) return false;
   plan.cells_a_thread = parts(cells, spare);
   // Across the grid they also fetch the packets, and so there are as many as can be.
   plan.cell_threads =
@@ -29,15 +32,16 @@ bool complete(SweepPlan& plan, const SweepSize& size, const Chip& chip) {
   plan.operand_packets = plan.rows * plan.slices * depth * 2;
   if (size.backward) {
     plan.terms = plan.blocks * plan.slices;
-    plan.inbox_packets = plan.terms * plan.term_packets();
+    plan.inbox_packets = sides * plan.terms * plan.term_packets();
     if (plan.exchange == Exchange::grid) {
       plan.terms = std::min(plan.terms, plan.cell_threads / plan.term_packets());
       if (plan.terms == 0) return false;
     }
-    plan.sum_packets = plan.terms * plan.term_packets();
+    plan.sum_packets = sides * plan.terms * plan.term_packets();
   } else {
     plan.terms = plan.slices;
-    plan.inbox_packets = plan.rows * 4 * parts(all_units * size.element_bytes, 4 * packet_bytes);
+    plan.inbox_packets =
+        sides * plan.rows * 4 * parts(all_units * size.element_bytes, 4 * packet_bytes);
     plan.operand_packets = std::max(plan.operand_packets, plan.inbox_packets);
     plan.sum_packets = plan.slices * plan.rows * (plan.units + 1);
   }
@@ -45,7 +49,6 @@ bool complete(SweepPlan& plan, const SweepSize& size, const Chip& chip) {
   const int copies = plan.exchange == Exchange::cluster ? 2 : 1;
   plan.shared_bytes =
       packet_bytes * (reserved_packets + copies * (plan.operand_packets + plan.sum_packets));
-  plan.groups = size.directions * parts(size.batch, plan.rows);
   const int most = plan.exchange == Exchange::grid ? resident : 65535;
   plan.groups_a_launch = parts(plan.groups, parts(plan.groups, most));
   return plan.shared_bytes <= chip.shared_bytes;
@@ -53,19 +56,12 @@ bool complete(SweepPlan& plan, const SweepSize& size, const Chip& chip) {
 
 }  // namespace
 
-int resident_groups(const SweepPlan& plan, const Chip& chip) {
-  if (plan.exchange == Exchange::cluster) {
-    return plan.blocks <= largest_cluster ? chip.clusters[plan.blocks] : 0;
-  }
-  if (plan.exchange == Exchange::grid && !chip.cooperative) return 0;
-  return chip.multiprocessors / plan.blocks;
-}
-
 std::vector<SweepPlan> sweep_plans(const SweepSize& size, const Chip& chip) {
   std::vector<SweepPlan> plans;
   if (size.hidden > chip.multiprocessors * sweep_threads) return plans;
-  const int shapes = size.backward ? std::size(backward_fragments) : std::size(forward_fragments);
+  const int shapes = shape_count(size.backward);
   SweepPlan plan{};
+  plan.fused = size.fused, plan.slots = size.slots;
   for (plan.units = 8; plan.units <= sweep_threads; plan.units += 8) {
     // Fewer units in as many blocks are always better, as are fewer rows in as many groups.
     const int blocks = parts(size.hidden, plan.units);

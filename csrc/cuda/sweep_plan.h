@@ -5,19 +5,15 @@
 // kinds of warps, which take turns: some hold the weights and multiply, and the others apply the
 // gates to the cells, of which there is one for each unit and sequence. Going forward, a block
 // broadcasts its part of h. Going backward, it multiplies the gradients of its own gates, and
-// scatters the partial sums to the units' owners. A GRU is given a fourth gate of zeros.
+// scatters the partial sums to the units' owners. Each cell has room for four values.
+//
+// A *fused* sweep holds the input's weights too, and exchanges x beside h. So it needs no product
+// before it, and the layers of a stack can run at once, each a few steps behind the one below.
 #pragma once
 
-#include <array>
-#include <vector>
-
-#include "base/anywhere.h"
-#include "base/views.h"
+#include "cuda/chip.h"
 
 namespace unspool::cuda {
-
-/// How far the blocks of a group have to reach.
-enum class Exchange { block, cluster, grid };
 
 /// A warp's weights: `tiles` of 16 rows, by `depth` of 32 bytes. Both are powers of two.
 struct Fragments {
@@ -28,11 +24,16 @@ struct Fragments {
 constexpr Fragments forward_fragments[] = {{2, 2}, {2, 4}, {2, 8}, {2, 16}, {4, 4}, {4, 8}};
 constexpr Fragments backward_fragments[] = {{1, 4}, {2, 4}, {2, 8}, {2, 16},
                                             {4, 4}, {4, 8}, {8, 4}};
+
+constexpr int shape_count(bool backward) {
+  return backward ? std::size(backward_fragments) : std::size(forward_fragments);
+}
+constexpr Fragments fragments_of(bool backward, int shape) {
+  return backward ? backward_fragments[shape] : forward_fragments[shape];
+}
+
 constexpr int sweep_threads = 384;
-constexpr int most_cells_a_thread = 4;
-constexpr int largest_cluster = 16;
-/// Shared memory and mailboxes are counted in packets of this many bytes.
-constexpr int packet_bytes = 16;
+constexpr int most_cells_a_thread = 4, most_fused_cells = 2;
 /// The start of shared memory is kept for barriers.
 constexpr int reserved_packets = 8;
 /// A forward mailbox holds this many steps, and a backward one two.
@@ -40,6 +41,9 @@ constexpr int mailbox_ring = 32;
 
 struct SweepPlan {
   Exchange exchange;
+  bool fused;
+  /// The directions or the layers, each of which has groups of its own.
+  int slots;
   /// An index into the pass's fragments, and that entry.
   int shape;
   Fragments fragments;
@@ -76,22 +80,12 @@ struct SweepPlan {
 /// What a plan depends on. The number of steps is not among it.
 struct SweepSize {
   bool backward;
-  int element_bytes, hidden, batch, directions;
-};
-
-struct Chip {
-  int multiprocessors, shared_bytes;
-  /// Whether a launch can require that all its blocks are resident.
-  bool cooperative;
-  /// How many clusters of each size run at once. Zero if there are none of that size.
-  std::array<int, largest_cluster + 1> clusters;
+  int element_bytes, hidden, batch, slots;
+  bool fused = false;
 };
 
 /// Every way to run the sweep.
 std::vector<SweepPlan> sweep_plans(const SweepSize& size, const Chip& chip);
-
-/// Groups that run at once, each block on a multiprocessor of its own.
-int resident_groups(const SweepPlan& plan, const Chip& chip);
 
 /// The global memory through which the groups of one launch exchange their packets.
 Index mailbox_bytes(const SweepPlan& plan, bool backward, Index steps);

@@ -18,8 +18,7 @@ __device__ inline int slice_of(const SweepPlan& plan) { return threadIdx.x / 32 
 struct Staged {
   /// `load(tile, half, packet)` gives a packet of this lane's row in that half of the tile.
   template <Arithmetic arithmetic, int together, class Load>
-  __device__ __forceinline__ void fill(const SweepPlan& plan, Load load) {
-    const int slice = slice_of(plan);
+  __device__ __forceinline__ void fill(const SweepPlan& plan, int slice, Load load) {
     const int runs = plan.fragments.depth / 2, pairs = plan.fragments.tiles * runs;
 #pragma unroll 1
     for (int first = 0; first < pairs; first += together) {

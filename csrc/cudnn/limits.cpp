@@ -156,6 +156,7 @@ Refusal gpu_refusal(Release release, int architecture) {
 
 Refusal rnn_refusal(Release release, const RnnProblem& p, RnnAlgorithm algorithm,
                     bool cublas_pinned) {
+  if (!has_cell(p.cell)) return text("cuDNN has no ", p.shape().name, " cell");
   if (const Refusal refusal = rnn_limit(release, p, algorithm)) return refusal;
   return rnn_precaution(release, p, algorithm, cublas_pinned);
 }

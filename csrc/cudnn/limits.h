@@ -15,6 +15,9 @@ Refusal gpu_refusal(Release release, int architecture);
 /// By their value in `cudnnRNNAlgo_t`.
 enum class RnnAlgorithm { standard, persist_static, persist_dynamic, persist_static_small_h };
 
+/// The first four are all that it has.
+constexpr bool has_cell(Cell cell) { return cell <= Cell::gru; }
+
 /// `cublas_pinned` is whether CUBLAS_WORKSPACE_CONFIG is set.
 Refusal rnn_refusal(Release release, const RnnProblem& problem, RnnAlgorithm algorithm,
                     bool cublas_pinned);

@@ -231,6 +231,7 @@ class CudnnRnn final : public RnnEngine {
   }
 
   Estimate estimate(const RnnProblem& p, int algorithm) const override {
+    if (!has_cell(p.cell)) return unlikely;
     return algorithm == CUDNN_RNN_ALGO_STANDARD ? standard_estimate(p)
                                                 : persistent_estimate(p, RnnAlgorithm{algorithm});
   }

@@ -3,12 +3,10 @@
 
 #include <vector>
 
+#include "cells/cells.h"
 #include "engine/engine.h"
-#include "unspool/recurrent.h"
 
 namespace unspool {
-
-constexpr Index gates_of(Cell cell) { return cell == Cell::lstm ? 4 : cell == Cell::gru ? 3 : 1; }
 
 struct Reset {
   Index sequence, step;
@@ -30,13 +28,15 @@ struct RnnProblem : Setting {
   /// Zero if there is one layer. Feature f of layer l's output at (t, b) is at position
   /// ((l * steps + t) * batch + b) * output() + f of the mask.
   Dropout dropout;
+  double epsilon = 0;
 
   bool has_lengths() const { return lengths_on_gpu || !lengths.empty(); }
   bool has_resets() const { return resets_on_gpu || !resets.empty(); }
   bool masks_on_gpu() const { return lengths_on_gpu || resets_on_gpu; }
   bool ragged() const { return has_lengths() || has_resets(); }
   Index length(Index sequence) const { return lengths.empty() ? steps : lengths[sequence]; }
-  Index gates() const { return gates_of(cell); }
+  cells::Shape shape() const { return cells::shape_of(cell); }
+  Index gates() const { return shape().gates; }
   /// The size of h.
   Index state() const { return projection ? projection : hidden; }
   Index output() const { return directions * state(); }
@@ -77,12 +77,16 @@ using LayerMember = T LayerOf<T>::*;
 
 /// The members of a layer, for code that treats them all alike.
 template <class T>
-constexpr LayerMember<T> layer_members[] = {&LayerOf<T>::weight_ih, &LayerOf<T>::weight_hh,
-                                            &LayerOf<T>::weight_hr, &LayerOf<T>::bias_ih,
-                                            &LayerOf<T>::bias_hh};
-constexpr const char* member_names[] = {"weight_ih", "weight_hh", "weight_hr", "bias_ih",
-                                        "bias_hh"};
-constexpr int member_count = 5;
+constexpr LayerMember<T> layer_members[] = {
+    &LayerOf<T>::weight_ih,      &LayerOf<T>::weight_hh,        &LayerOf<T>::weight_hr,
+    &LayerOf<T>::bias_ih,        &LayerOf<T>::bias_hh,          &LayerOf<T>::gate_norm_weight,
+    &LayerOf<T>::gate_norm_bias, &LayerOf<T>::cell_norm_weight, &LayerOf<T>::cell_norm_bias};
+constexpr const char* member_names[] = {"weight_ih",      "weight_hh",        "weight_hr",
+                                        "bias_ih",        "bias_hh",          "gate_norm_weight",
+                                        "gate_norm_bias", "cell_norm_weight", "cell_norm_bias"};
+constexpr int member_count = 9;
+/// The members from this one on belong to norms.
+constexpr int first_norm_member = 5;
 /// The first so many members are matrices, and the rest are vectors.
 constexpr int matrix_count = 3;
 

@@ -103,8 +103,7 @@ class Trace {
 }  // namespace
 
 std::string shape_of(const RnnProblem& p) {
-  constexpr const char* cells[] = {"relu", "tanh", "lstm", "gru"};
-  return text(cells[static_cast<int>(p.cell)], " ", p.dtype, " steps=", p.steps, " batch=", p.batch,
+  return text(p.shape().name, " ", p.dtype, " steps=", p.steps, " batch=", p.batch,
               " input=", p.input, " hidden=", p.hidden, " layers=", p.layers,
               p.projection ? text(" projection=", p.projection) : "",
               p.directions == 2 ? " bidirectional" : "", p.ragged() ? " ragged" : "",

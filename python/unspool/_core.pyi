@@ -17,6 +17,8 @@ class Cell(enum.Enum):
     tanh = 1
     lstm = 2
     gru = 3
+    layer_norm_lstm = 4
+    layer_norm_gru = 5
 
 class Context:
     def __init__(
@@ -37,7 +39,7 @@ class Weights:
     def __init__(self, members: list[_Array], bidirectional: bool) -> None: ...
     @staticmethod
     def of_module(
-        flat: Sequence[_Array], bidirectional: bool, bias: bool, projected: bool
+        flat: Sequence[_Array], cell: Cell, bidirectional: bool, bias: bool, projected: bool
     ) -> Weights: ...
     def packed_size(self) -> int: ...
     def packed(self, buffer: _Array, stream: int) -> Weights: ...
@@ -58,6 +60,7 @@ class RnnCall:
         dropout: float = 0.0,
         seed: int = 0,
         seed_array: _Array = None,
+        epsilon: float = 0.0,
     ) -> None: ...
     @staticmethod
     def run(
@@ -65,6 +68,7 @@ class RnnCall:
         bidirectional: bool,
         bias: bool,
         projected: bool,
+        epsilon: float,
         context: Context,
         tape: Tape | None,
         empty: Callable[[_Shape, _Shape, Any], Any],

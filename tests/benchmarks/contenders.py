@@ -21,13 +21,14 @@ class Recurrent:
 
         w = self.workload = workload
         kind = getattr(torch.nn, w.cell.upper())
-        self.peer = kind(w.input, w.hidden, w.layers, bidirectional=w.bidirectional)
+        options = {"proj_size": w.projection} if w.projection else {}
+        self.peer = kind(w.input, w.hidden, w.layers, bidirectional=w.bidirectional, **options)
         self.ours = unspool.torch.convert(copy.deepcopy(self.peer), engine=engine)
         self.peer.to(device, dtype), self.ours.to(device, dtype)
-        directions = 1 + w.bidirectional
+        directions, size = 1 + w.bidirectional, w.projection or w.hidden
         self.x = draw(w.steps, w.batch, w.input).requires_grad_()
-        self.dy = draw(w.steps, w.batch, directions * w.hidden)
-        h0, c0 = (draw(w.layers * directions, w.batch, w.hidden) for _ in range(2))
+        self.dy = draw(w.steps, w.batch, directions * size)
+        h0, c0 = (draw(w.layers * directions, w.batch, n) for n in (size, w.hidden))
         self.state = (h0, c0) if w.cell == "lstm" else h0
         self.resets = torch.rand(w.steps, w.batch, device=device) < RESET_SHARE
 

@@ -88,10 +88,19 @@ def workloads_suite(options):
             row(w.name, *(c for t in found for c in t.cells()))
 
 
+def large_suite(options):
+    table("Beside cuDNN, wide and large, float16", "Workload", *COLUMNS)
+    results = []
+    for w in workloads.LARGE:
+        results.append(timings(w, torch.float16, options))
+        row(w.name, *(c for t in results[-1] for c in t.cells()))
+    mean_row(results)
+
+
 def random_suite(options):
     table("Beside cuDNN, random shapes, float16", "Steps, batch, input, hidden, layers", *COLUMNS)
     results = []
-    for w in map(workloads.random_recurrent, range(RANDOM_SHAPES)):
+    for w in (workloads.random_recurrent(seed, 4096, 2048) for seed in range(RANDOM_SHAPES)):
         results.append(timings(w, torch.float16, options, rule=True))
         row(w.name, *(c for t in results[-1] for c in t.cells()))
     mean_row(results)

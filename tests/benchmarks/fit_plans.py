@@ -1,4 +1,4 @@
-"""Fits the table in csrc/cuda/sweep_cost.cpp to the output of tests/cpp/time_plans.cpp.
+"""Fits the tables in sweep_cost.cpp and tile_plan.cpp to the output of tests/cpp/time_plans.cpp.
 
 usage: fit_plans.py FILE
 """
@@ -8,7 +8,7 @@ import sys
 import numpy as np
 from scipy.optimize import nnls
 
-LAYER, BACKWARD, EXCHANGE, MODEL, TIME, LOADS = 0, 1, 2, 3, 4, slice(5, None)
+LAYER, BACKWARD, KIND, MODEL, TIME, LOADS = 0, 1, 2, 3, 4, slice(5, None)
 
 
 def main(file):
@@ -18,8 +18,8 @@ def main(file):
     members = [np.flatnonzero(sweeps == each) for each in range(sweeps.max() + 1)]
     best = np.array([time[each].min() for each in members])[sweeps]
     fitted = np.zeros(len(rows))
-    for kind in np.ndindex(2, 3):
-        own = (rows[:, [BACKWARD, EXCHANGE]] == kind).all(axis=1)
+    for kind in [*np.ndindex(2, 3), (0, 3), (1, 3)]:  # The sweeps' exchanges, and the tiled loop.
+        own = (rows[:, [BACKWARD, KIND]] == kind).all(axis=1)
         # Relative errors count, most near the best plan, and each sweep as much as another.
         weights = (best / time)[own] ** 2 / np.bincount(sweeps[own])[sweeps[own]] ** 0.5
         prices, _ = nnls(loads[own] * (weights / time[own])[:, None], weights)

@@ -10,6 +10,7 @@ import cpu
 import drop_in
 import engines
 import first_calls
+import normalised
 import torch
 import workloads
 from measure import race, settle
@@ -18,7 +19,7 @@ from tables import row, table
 import unspool
 
 SUITES = ("first-calls", "modules", "attention", "float16", "float32", "bfloat16", "engines")
-SUITES += ("groups", "random-groups", "random", "ppo", "cells", "cpu")
+SUITES += ("groups", "random-groups", "large", "random", "normalised", "ppo", "cells", "cpu")
 
 
 def timing(result):
@@ -146,6 +147,10 @@ def main():
             attention.random_suite(options)
         elif suite == "engines":
             engines.workloads_suite(options)
+        elif suite == "large":
+            engines.large_suite(options)
+        elif suite == "normalised":
+            normalised.suite(options)
         elif suite == "random":
             engines.random_suite(options)
         elif suite == "ppo":

@@ -13,6 +13,7 @@ class Recurrent(NamedTuple):
     hidden: int
     layers: int = 1
     bidirectional: bool = False
+    projection: int = 0
 
 
 RECURRENT = [
@@ -26,9 +27,18 @@ RECURRENT = [
     Recurrent("lm", "lstm", 70, 64, 1024, 1024, 2),
     Recurrent("long", "lstm", 1024, 16, 768, 768),
 ]
+# Wide batches and large layers, as in Dorado, DPRNN, ELMo and RNN-T.
+LARGE = [
+    Recurrent("basecaller", "lstm", 200, 2048, 384, 384, 2),
+    Recurrent("separation", "lstm", 100, 2000, 64, 128, 1, True),
+    Recurrent("big", "lstm", 70, 64, 2048, 2048),
+    Recurrent("projected", "lstm", 100, 32, 512, 2048, 2, projection=512),
+]
+# Steps, batch, input and hidden.
+NORMALISED = [(20, 32, 256, 256), (128, 8, 512, 128), (128, 256, 128, 128), (100, 32, 512, 512)]
 
 
-def random_recurrent(seed):
+def random_recurrent(seed, widest=256, largest=1280):
     """Sizes that nothing was tuned on. Half have a hidden size that is a multiple of 32."""
     rng = random.Random(seed)
 
@@ -36,8 +46,14 @@ def random_recurrent(seed):
         return round(low * (high / low) ** rng.random())
 
     cell, bidirectional = rng.choice(["lstm", "gru"]), rng.random() < 0.3
-    steps, batch, features, hidden = size(16, 512), size(1, 256), size(16, 1024), size(32, 1280)
+    steps, batch, features, hidden = (
+        size(16, 512),
+        size(1, widest),
+        size(16, 1024),
+        size(32, largest),
+    )
     hidden, layers = hidden if seed % 2 else hidden // 32 * 32, rng.randint(1, 3)
+    steps = min(steps, max(8, 2**26 // (batch * hidden)))  # So that any GPU has the memory.
     name = f"{'Bi' * bidirectional}{cell.upper()} {steps}, {batch}, {features}, {hidden}, {layers}"
     return Recurrent(name, cell, steps, batch, features, hidden, layers, bidirectional)
 

@@ -51,16 +51,16 @@ class Rnn:
 
     def draw(self, target):
         """The inputs, and the outputs' gradients, in float64 and time-major."""
-        if target.engine == "cuda" and (reason := self._beyond_own_kernels()):
-            pytest.skip(f"the cuda engine {reason}")
+        if target.engine in ("cuda", "cuda:tiled") and ARCHITECTURE < 80:
+            pytest.skip("the cuda engine needs sm_80 for recurrent operators")
         on_cudnn = (target.engine or "").startswith("cudnn")
         if on_cudnn and (reason := RnnProblem(dtype=target.dtype).ask().table):
             pytest.skip(reason)
         rng = np.random.default_rng(self.seed)
         suffixes = ["", "_reverse"][: 1 + self.bidirectional]
         size, rows = self.projection or self.hidden, reference.GATES[self.cell] * self.hidden
-        # ReLU's gradient jumps at zero, where 16 bits cannot tell the side. Keep clear of it.
-        off_kink = self.cell == "relu" and target.dtype.endswith("16")
+        # ReLU's gradient jumps at zero, where a short mantissa cannot tell the side. Avoid it.
+        off_kink = self.cell == "relu" and (target.tf32 or target.dtype.endswith("16"))
         data = {}
         for name in (f"_l{layer}{suffix}" for layer in range(self.layers) for suffix in suffixes):
             width = self.input if name.startswith("_l0") else size * len(suffixes)
@@ -141,13 +141,6 @@ class Rnn:
     def download(self, target, results):
         found = {name: target.get(array) for name, array in results.items()}
         return {name: self._turn(a) if name in ("x", "y") else a for name, a in found.items()}
-
-    def _beyond_own_kernels(self):
-        if ARCHITECTURE < 80:
-            return "needs sm_80 for recurrent operators"
-        if self.projection:
-            return "takes no projection"
-        return None if self.cell in ("lstm", "gru") else "trains no plain RNN"
 
     def _turn(self, sequences):
         return sequences.swapaxes(0, 1) if self.batch_first else sequences

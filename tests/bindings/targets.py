@@ -121,7 +121,9 @@ HALVES = ("float16", "bfloat16")
 CPU = each("cpu", "float64", "float32")
 OWN_RECURRENT = [*each("cuda", *HALVES), Target("cuda", tf32=True)]
 STEPWISE = each("cuda:stepwise", "float64", "float32", *HALVES)
-RECURRENT = CPU + each("cudnn:standard", "float64", "float32", *HALVES) + OWN_RECURRENT + STEPWISE
+TILED = [*each("cuda:tiled", *HALVES), Target("cuda:tiled", tf32=True)]
+RECURRENT = CPU + each("cudnn:standard", "float64", "float32", *HALVES)
+RECURRENT += OWN_RECURRENT + STEPWISE + TILED
 ATTENTION = CPU + each("cuda", "float64", "float32", *HALVES)
 CUDNN_FIRST = [Target(None, dtype, cudnn_first=True) for dtype in HALVES]
 

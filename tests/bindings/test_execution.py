@@ -37,6 +37,10 @@ GPU_CASES = pytest.mark.parametrize(
         pytest.param(OWN_RECURRENT[0], RAGGED, id="own-ragged-rnn"),
         pytest.param(OWN_RECURRENT[0], Rnn("lstm", 6, 4, 8, 256), id="own-cluster-rnn"),
         pytest.param(OWN_RECURRENT[0], Rnn("gru", 6, 4, 8, 640), id="own-grid-rnn"),
+        pytest.param(OWN_RECURRENT[0], Rnn("gru", 40, 4, 8, 64, 2), id="own-stacked-rnn"),
+        pytest.param(
+            OWN_RECURRENT[0], Rnn("lstm", 6, 4, 8, 640, projection=96), id="own-tiled-rnn"
+        ),
         pytest.param(CUDNN_FIRST[0], ATTENTION, id="attention"),
         pytest.param(CUDNN_FIRST[0], Attention(), id="odd-attention"),
         pytest.param(Target("cuda"), ATTENTION, id="own-attention"),

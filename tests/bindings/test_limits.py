@@ -20,6 +20,7 @@ pytestmark = [
     pytest.mark.skipif(bool(INFO.cudnn.stand_in), reason="cuDNN is a stand-in"),
 ]
 
+CELLS = [_core.Cell[name] for name in ("relu", "tanh", "lstm", "gru")]
 RNN_PRECAUTIONS = r"not known to index 2\^31"
 ATTENTION_PRECAUTIONS = "|".join(
     [
@@ -47,7 +48,7 @@ def check_agreement(problems, precautions):
 
 
 def test_every_kind_of_rnn():
-    networks = [{"cell": cell} for cell in _core.Cell] + [{"projection": 4}]
+    networks = [{"cell": cell} for cell in CELLS] + [{"projection": 4}]
     types = [{"dtype": name} for name in ("float16", "bfloat16", "float32", "float64")]
     layouts = [(), (5, 2, 0), (1, 1, 1)]
     problems = [
@@ -69,7 +70,7 @@ def test_the_limits_of_an_rnns_size():
     sizes += [{name: 2**20} for name in ("batch", "input", "hidden", "layers")]
     problems = [
         RnnProblem(algorithm, cell=cell, **size)
-        for algorithm, cell, size in itertools.product(rnn_algorithms(), _core.Cell, sizes)
+        for algorithm, cell, size in itertools.product(rnn_algorithms(), CELLS, sizes)
     ]
     answers = check_agreement(problems, RNN_PRECAUTIONS)
     assert {bool(each.library) for each in answers} == {False, True}

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import Rnn, verify, weights_in
-from targets import ARCHITECTURE, OWN_RECURRENT, error, on
+from targets import ARCHITECTURE, OWN_RECURRENT, TILED, error, on
 
 import unspool
 
@@ -54,6 +54,60 @@ def test_random_size(target, seed):
     verify(case, target)
 
 
+@on(OWN_RECURRENT)
+@pytest.mark.parametrize("seed", range(16))
+def test_layers_that_run_at_once(target, seed):
+    """Small layers in one direction, whose input may be narrower or wider than they are."""
+    rng = np.random.default_rng(seed)
+    steps, batch, hidden = (
+        int(rng.integers(30, 60)),
+        int(2 ** rng.uniform(0, 5)),
+        int(rng.integers(8, 200)),
+    )
+    case = replace(
+        Rnn.random(seed),
+        cell=["lstm", "gru"][seed % 2], steps=steps, batch=batch, hidden=hidden, projection=0,
+        input=int(rng.integers(1, 1.5 * hidden)), layers=[2, 3, 4, 6][seed // 4],
+        bidirectional=False, dropout=0.0,
+        lengths=rng.integers(0, steps + 1, batch).tolist() if seed % 3 == 0 else None,
+        resets=rng.random((steps, batch)) < 0.1 if seed % 5 < 2 else None,
+    )  # fmt: skip
+    verify(case, target)
+
+
+@on([HALF])
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_an_infinite_input_saturates_the_gates(target, cell):
+    case = Rnn(cell, 40, 2, 8, 32, 2)
+    data = case.draw(target)
+    arrays = case.upload(target, data)
+    arrays["x"][3, 1, 5], data["x"][3, 1, 5] = np.inf, 1e9
+    with np.errstate(over="ignore"):
+        expected = case.expect(data)
+    found = case.download(target, case.forward(target, arrays))
+    target.check(found, {name: expected[name] for name in found})
+
+
+@on(TILED)
+@pytest.mark.parametrize(
+    "case",
+    [
+        Rnn("lstm", 3, 1100, 16, 96, bidirectional=True),
+        Rnn("gru", 3, 700, 16, 130, lengths=[3, 1, 0, 2] * 175),
+        Rnn("lstm", 3, 40, 16, 1200, 1, projection=200),
+        Rnn("tanh", 5, 33, 16, 1000, 2),
+    ],
+    ids=["wide", "wide-and-odd", "projected", "plain"],
+)
+def test_the_tiled_loop(target, case):
+    verify(case, target)
+
+
+@on([HALF])
+def test_weights_that_do_not_fit_on_the_chip(target):
+    verify(Rnn("gru", 3, 5, 4, 2600), target)
+
+
 @on([HALF])
 def test_more_groups_than_run_at_once(target):
     verify(Rnn("lstm", 3, 70, 8, 768, bidirectional=True), target)
@@ -88,8 +142,10 @@ def check_error_beside_cudnn(target, case, data):
         Rnn("gru", 20, 16, 128, 640),
         Rnn("lstm", 1024, 16, 64, 128),
         Rnn("gru", 1024, 16, 64, 128),
+        Rnn("lstm", 64, 16, 64, 128, 2),
+        Rnn("lstm", 32, 16, 64, 512, projection=128),
     ],
-    ids=["lstm", "gru", "long-lstm", "long-gru"],
+    ids=["lstm", "gru", "long-lstm", "long-gru", "stacked", "projected"],
 )
 def test_error_is_at_most_twice_cudnns(target, case):
     """cuDNN projects its input in chunks of 32 steps, and may do a short last one without TF32.
@@ -107,12 +163,22 @@ def test_error_of_a_thousand_steps_is_at_most_twice_cudnns(target, cell):
 
 
 @on([HALF])
-@REACHES
-def test_a_thousand_repeats_beside_a_busy_stream_give_the_same_bits(target, hidden):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"hidden": 64},
+        {"hidden": 256},
+        {"hidden": 640},
+        {"hidden": 128, "layers": 3},
+        {"hidden": 640, "projection": 128},
+    ],
+    ids=["block", "cluster", "grid", "stacked", "tiled"],
+)
+def test_a_thousand_repeats_beside_a_busy_stream_give_the_same_bits(target, options):
     """The other stream runs large products, and kernels of ours that want the whole GPU too."""
     import cupy
 
-    case, rival = Rnn("lstm", 36, 12, 32, hidden, packed=True), Rnn("gru", 8, 16, 32, 768)
+    case, rival = Rnn("lstm", 36, 12, 32, packed=True, **options), Rnn("gru", 8, 16, 32, 768)
     arrays, rivals = (each.upload(target, each.draw(target)) for each in (case, rival))
     matrix = cupy.ones((2048, 2048), cupy.float32)
     first = case.train(target, arrays)
@@ -136,32 +202,13 @@ def test_a_thousand_repeats_beside_a_busy_stream_give_the_same_bits(target, hidd
 @REACHES
 def test_a_nan_with_all_bits_set_stays_in_its_sequence(target, hidden):
     """A mailbox marks its empty places with those bits, so one that was sent would hang."""
-    case = Rnn("lstm", 4, 3, 8, hidden)
+    case = Rnn("lstm", 40, 3, 8, hidden, 2)
     arrays = case.upload(target, case.draw(target))
     arrays["h0"].view(np.uint16)[0, 1] = 0xFFFF
     found = case.download(target, case.train(target, arrays))
     for name in ("y", "x"):
         assert np.isnan(found[name][:, 1]).all()
         assert np.isfinite(found[name][:, [0, 2]]).all()
-
-
-@on([HALF])
-@pytest.mark.parametrize(
-    ("case", "reason"),
-    [
-        (Rnn("gru", 2, 1, 1, 2600), "weights of 2600 units do not fit"),
-        (Rnn(projection=4), "takes no projection"),
-        (Rnn("tanh"), "plain RNN only for a single step"),
-    ],
-    ids=["large", "projected", "plain"],
-)
-def test_what_the_sweeps_refuse_is_served(target, case, reason):
-    default = replace(target, engine=None).require()
-    arrays = case.upload(default, case.draw(default))
-    with pytest.raises(unspool.UnsupportedError, match=reason):
-        case.forward(target, arrays)
-    case.forward(default, arrays)
-    assert unspool.last_engine() == "cuda:stepwise"
 
 
 @on([HALF])

@@ -109,7 +109,7 @@ def test_empty_input(target, steps, batch):
 
 @on([CPU[0], *each("cudnn:standard", "float32", "float16"), *OWN_RECURRENT, *STEPWISE])
 def test_every_input_may_be_strided(target):
-    case = Rnn(layers=2, bidirectional=True, projection=0 if target.engine == "cuda" else 3)
+    case = Rnn(layers=2, bidirectional=True, projection=3)
     data = case.draw(target)
     arrays = {
         name: target.put(np.repeat(values, 2, axis=-1).T).T[..., 1::2]

@@ -42,6 +42,11 @@ void recurrent() {
   const auto takes = [&](Release release, bool cublas_pinned = false) {
     return !rnn_refusal(release, p, RnnAlgorithm::standard, cublas_pinned);
   };
+  for (int cell = 0; cell < cells::count<>; ++cell) {
+    p.cell = Cell{cell};
+    EXPECT(takes({9, 29, 0}) == (cell < 4));
+  }
+  p.cell = Cell::lstm;
   p.deterministic = true;
   EXPECT(!takes({8, 0, 5}) && takes({8, 0, 5}, true) && takes({8, 9, 7}));
   p.steps = 65536;

@@ -1,6 +1,6 @@
 """The fenced examples of the README and of docs/.
 
-The words after a fence's language say how it is tested: `python skip`, `sh run`.
+The words after a fence's language say how it is tested: `python skip`, `sh run`, `cpp cell`.
 """
 
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The examples of reinforcement learning."""
 
-import ast
-import importlib.util
 import runpy
 import statistics
 from pathlib import Path
@@ -10,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from others import definitions
 from twins import assert_same, served, trained
 
 import unspool.torch
@@ -52,14 +51,8 @@ def test_stable_baselines_trains_to_the_same_weights(device, tmp_path):
 @pytest.fixture
 def cleanrl_agent():
     """The class of CleanRL's recurrent PPO. Its script as a whole needs Atari and an old Gym."""
-    if not (package := importlib.util.find_spec("cleanrl")):
-        pytest.skip("CleanRL is not installed")
-    script = Path(package.submodule_search_locations[0], "ppo_atari_lstm.py")
-    tree = ast.parse(script.read_text())
-    tree.body = [node for node in tree.body if getattr(node, "name", "") in ("layer_init", "Agent")]
-    names = {"np": np, "torch": torch, "nn": torch.nn}
-    exec(compile(tree, script, "exec"), names)
-    return names["Agent"]
+    known = {"np": np, "torch": torch, "nn": torch.nn}
+    return definitions("cleanrl", "ppo_atari_lstm.py", ["Agent", "layer_init"], **known)[0]
 
 
 def test_cleanrl_gets_the_same_gradients_in_one_call(cleanrl_agent, device, monkeypatch):

@@ -52,7 +52,7 @@ def test_opcheck_of_rnn(device, kind):
     if full:
         extras = [s.to(device).requires_grad_() for s in draw_state(module, 3)]
         extras += [torch.tensor([4, 0, 3]), torch.eye(4, 3, dtype=torch.bool)]
-    inputs = (x, *extras, kind, full, full, full, "", list(module.parameters()))
+    inputs = (x, *extras, kind, full, full, full, 0.0, "", list(module.parameters()))
     wanted = [True, full, full, True]
     opcheck_both(OPS.rnn, OPS.rnn_backward, inputs, lambda y, h, _: (y, y + 1, h, None, wanted))
 

@@ -9,13 +9,15 @@
 
 namespace unspool {
 
-enum class Cell { relu, tanh, lstm, gru };
+enum class Cell { relu, tanh, lstm, gru, layer_norm_lstm, layer_norm_gru };
 
 /// One layer in one direction, with PyTorch's shapes and gate order (LSTM: i f g o, GRU: r z n).
 /// The biases come together or not at all, and `weight_hr` is an LSTM's projection.
 template <class T>
 struct LayerOf {
   T weight_ih, weight_hh, bias_ih, bias_hh, weight_hr;
+  /// Of a normalised cell: [gates * hidden] for its gates, and [hidden] for an LSTM's c.
+  T gate_norm_weight{}, gate_norm_bias{}, cell_norm_weight{}, cell_norm_bias{};
 };
 using LayerWeights = LayerOf<ConstTensor>;
 using LayerTensors = LayerOf<Tensor>;
@@ -42,6 +44,8 @@ struct RnnInputs {
   /// In place of `lengths`: integers on the device of `x` or the CPU. On a GPU they are not
   /// checked, and one out of range counts as the nearest within it.
   ConstTensor lengths_array{};
+  /// What a normalised cell adds to each variance.
+  double epsilon = 1e-5;
 };
 
 /// The outputs, or their shapes or gradients. Only an LSTM has `c`.

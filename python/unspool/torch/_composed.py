@@ -10,7 +10,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import layer_norm, linear
+
+
+def members(mode: str, bias: bool, projected: bool) -> int:
+    """How many weights a layer has in one direction."""
+    norms = 2 if mode == "LAYER_NORM_LSTM" else 1 if mode == "LAYER_NORM_GRU" else 0
+    return (4 if bias else 2) + (1 if projected else 0) + 2 * norms
 
 
 def recurrent(
@@ -25,6 +31,7 @@ def recurrent(
     projected: bool,
     weights: list[Tensor],
     dropout: float = 0.0,
+    epsilon: float = 0.0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """y, h and c, as `unspool::rnn` gives them. Only an LSTM's c means anything."""
     live: Tensor | None = None
@@ -41,19 +48,21 @@ def recurrent(
         cuts[0], cuts[1] = marks, torch.cat([marks[1:], torch.zeros_like(marks[:1])])
 
     directions = 2 if bidirectional else 1
-    members = (4 if bias else 2) + (1 if projected else 0)
+    each = members(mode, bias, projected)
     hs: list[Tensor] = []
     cs: list[Tensor] = []
-    for layer in range(len(weights) // (members * directions)):
+    for layer in range(len(weights) // (each * directions)):
         if layer > 0 and dropout > 0:
             x = torch.nn.functional.dropout(x, dropout)
         ys: list[Tensor] = []
         for direction in range(directions):
             slot = layer * directions + direction
-            own = weights[slot * members : (slot + 1) * members]
+            own = weights[slot * each : (slot + 1) * each]
             h = x.new_zeros([x.size(1), own[1].size(1)]) if h0 is None else h0[slot]
             c = x.new_zeros([x.size(1), own[1].size(0) // 4]) if c0 is None else c0[slot]
-            y, h, c = _sweep(x, h, c, live, cuts[direction], mode, direction == 1, bias, own)
+            y, h, c = _sweep(
+                x, h, c, live, cuts[direction], mode, direction == 1, bias, epsilon, own
+            )
             ys.append(y)
             hs.append(h)
             cs.append(c)
@@ -70,6 +79,7 @@ def _sweep(
     mode: str,
     reverse: bool,
     bias: bool,
+    epsilon: float,
     weights: list[Tensor],
 ) -> tuple[Tensor, Tensor, Tensor]:
     """One layer in one direction."""
@@ -80,7 +90,11 @@ def _sweep(
         if cuts is not None:
             h, c = h.masked_fill(cuts[step], 0), c.masked_fill(cuts[step], 0)
         from_h = linear(h, weights[1], weights[3] if bias else None)
-        new_h, new_c = _cell(mode, inputs[step], from_h, h, c)
+        if mode.startswith("LAYER_NORM"):
+            norms = weights[4 if bias else 2 :]
+            new_h, new_c = _normalised_cell(inputs[step] + from_h, h, c, norms, epsilon)
+        else:
+            new_h, new_c = _cell(mode, inputs[step], from_h, h, c)
         if len(weights) % 2 == 1:
             new_h = linear(new_h, weights[-1])
         if live is not None:
@@ -104,6 +118,20 @@ def _cell(mode: str, from_x: Tensor, from_h: Tensor, h: Tensor, c: Tensor) -> tu
         n = (xn + (xr + hr).sigmoid() * hn).tanh()
         return n + (xz + hz).sigmoid() * (h - n), c
     return (from_x + from_h).tanh() if mode == "RNN_TANH" else (from_x + from_h).relu(), c
+
+
+def _normalised_cell(
+    sums: Tensor, h: Tensor, c: Tensor, norms: list[Tensor], epsilon: float
+) -> tuple[Tensor, Tensor]:
+    sums = layer_norm(sums, [sums.size(1)], norms[0], norms[1], epsilon)
+    if len(norms) == 2:
+        r, z, n = sums.chunk(3, 1)
+        n = (r.sigmoid() * n).tanh()
+        return n + z.sigmoid() * (h - n), c
+    i, f, g, o = sums.chunk(4, 1)
+    c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+    c = layer_norm(c, [c.size(1)], norms[2], norms[3], epsilon)
+    return o.sigmoid() * c.tanh(), c
 
 
 def attention(

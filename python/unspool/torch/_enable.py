@@ -122,7 +122,7 @@ def _prepare(
     projected = c0 is not None and h0.shape[-1:] != c0.shape[-1:]
     if not weights or len(weights) != layers * (1 + bidirectional) * (2 + 2 * bias + projected):
         raise _Declined("it has the wrong number of weights")
-    layout = (mode, bidirectional, bias, projected, "", layers, dropout if training else 0.0)
+    layout = (mode, bidirectional, bias, projected, 0.0, "", layers, dropout if training else 0.0)
     return _stack_for(x, (h0, c0, *weights), mode), h0, c0, layout
 
 

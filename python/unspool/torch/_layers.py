@@ -9,9 +9,9 @@ from torch import Tensor
 from unspool.torch import _composed, _switches
 from unspool.torch._recurrent_op import run
 
-Layout = tuple[str, bool, bool, bool, str, int, float]
-"""mode, bidirectional, bias, projected, engine, layers and dropout. A plain tuple is made in a
-tenth of the time of a named one."""
+Layout = tuple[str, bool, bool, bool, float, str, int, float]
+"""mode, bidirectional, bias, projected, epsilon, engine, layers and dropout. A plain tuple is made
+in a tenth of the time of a named one."""
 
 Outputs = tuple[Tensor, Tensor, Tensor]
 """y, h and c. Only an LSTM's c means anything."""
@@ -29,16 +29,14 @@ def fused(
     weights: list[Tensor],
 ) -> Outputs:
     """On our engines."""
-    mode, bidirectional, bias, projected, engine, layers, dropout = layout
+    layers, dropout = layout[6:]
     on_cpu = x.is_cpu
     if on_cpu or torch._C._is_any_autocast_enabled():
         (x, h0, c0, *weights), dtype = _switches.cast([x, h0, c0, *weights])
     if dropout and layers > 1:
         y, h, c = _with_dropout(x, h0, c0, lengths, resets, layout, weights)
     else:
-        y, h, c = run(
-            x, h0, c0, lengths, resets, mode, bidirectional, bias, projected, engine, weights
-        )
+        y, h, c = run(x, h0, c0, lengths, resets, *layout[:6], weights)
     if on_cpu and y.dtype != dtype:
         return y.to(dtype), h.to(dtype), c.to(dtype)
     # The backward pass reads y. On the CPU, PyTorch lets the caller change it in place.
@@ -55,13 +53,13 @@ def _with_dropout(
     weights: list[Tensor],
 ) -> Outputs:
     """PyTorch's own dropout follows its generators, in a CUDA graph and a checkpoint too."""
-    layers, dropout = layout[5:]
+    layers, dropout = layout[6:]
     each = len(weights) // layers
     hs, cs = (_by_layer(state, layers) for state in (h0, c0))
     for i in range(layers):
         x = torch.nn.functional.dropout(x, dropout) if i else x
         own = weights[i * each : (i + 1) * each]
-        x, hs[i], cs[i] = run(x, hs[i], cs[i], lengths, resets, *layout[:5], own)
+        x, hs[i], cs[i] = run(x, hs[i], cs[i], lengths, resets, *layout[:6], own)
     return x, torch.cat(hs), torch.cat(cs)
 
 
@@ -79,7 +77,9 @@ def composed(
     weights: list[Tensor],
 ) -> Outputs:
     """On PyTorch's elementary operators."""
-    return _composed.recurrent(x, h0, c0, lengths, resets, *layout[:4], weights, layout[6])
+    return _composed.recurrent(
+        x, h0, c0, lengths, resets, *layout[:4], weights, layout[7], layout[4]
+    )
 
 
 def packed(

@@ -1,7 +1,8 @@
 """The operators `unspool::rnn` and `unspool::rnn_backward`, on time-major sequences.
 
-`mode` is that of `torch.nn.RNNBase`, and `weights` are in its order. `lengths` and `resets` are on
-the device of `x` or the CPU. An output that does not apply, or was not wanted, is empty.
+`mode` is a key of `CELLS`. `weights` are in the order of `torch.nn.RNNBase`, with a layer's norms
+last. `lengths` and `resets` are on the device of `x` or the CPU. An output that does not apply, or
+was not wanted, is empty.
 """
 
 import warnings
@@ -37,11 +38,14 @@ CELLS = {
     "GRU": core.Cell.gru,
     "RNN_TANH": core.Cell.tanh,
     "RNN_RELU": core.Cell.relu,
+    "LAYER_NORM_LSTM": core.Cell.layer_norm_lstm,
+    "LAYER_NORM_GRU": core.Cell.layer_norm_gru,
 }
 
 _INPUTS = (
     "Tensor x, Tensor? h0, Tensor? c0, Tensor? lengths, Tensor? resets, "
-    "str mode, bool bidirectional, bool bias, bool projected, str engine, Tensor[] weights"
+    "str mode, bool bidirectional, bool bias, bool projected, float epsilon, str engine, "
+    "Tensor[] weights"
 )
 
 
@@ -55,14 +59,15 @@ class _Inputs(NamedTuple):
     bidirectional: bool
     bias: bool
     projected: bool
+    epsilon: float
     engine: str
     weights: Sequence[Tensor]
 
     def sizes(self) -> tuple[int, int, int]:
         """The layers times the directions, and the sizes of h and of c, if there is a c."""
         rows, size = self.weights[1].shape
-        slots = len(self.weights) // (2 + 2 * self.bias + self.projected)
-        return slots, size, rows // 4 if self.mode == "LSTM" else 0
+        slots = len(self.weights) // _composed.members(self.mode, self.bias, self.projected)
+        return slots, size, rows // 4 if self.mode.endswith("LSTM") else 0
 
     def blank_outputs(self) -> list[Tensor | None]:
         (steps, batch, _), (slots, size, cell) = self.x.shape, self.sizes()
@@ -120,7 +125,7 @@ def _outputs(x: Tensor, given: _Inputs, tape: core.Tape | None) -> tuple[Any, An
     context = _switches.context(given.engine, x, "rnn")
     maker = allocator(x), x.dtype, None if FRAMEWORK.exchanges else FRAMEWORK.to_dlpack
     tensors = *shown(given[:5]), shown(given.weights)
-    return core.RnnCall.run(CELLS[given.mode], *given[6:9], context, tape, *maker, *tensors)  # type: ignore[arg-type]
+    return core.RnnCall.run(CELLS[given.mode], *given[6:10], context, tape, *maker, *tensors)  # type: ignore[arg-type]
 
 
 @reporting_memory
@@ -134,9 +139,10 @@ def _gradients(
     dy, dh, dc = incoming
     gradients = given.gradients(allocator(y), wanted)
     x, h0, c0, lengths, resets = shown(given[:5])
-    weights = core.Weights.of_module(shown(given.weights), *given[6:9])
-    call = core.RnnCall(CELLS[given.mode], x, weights, h0, c0, lengths, resets)
-    tensors = shown([y, dy, dh, dc if given.mode == "LSTM" else None, *gradients])
+    cell = CELLS[given.mode]
+    weights = core.Weights.of_module(shown(given.weights), cell, *given[6:9])
+    call = core.RnnCall(cell, x, weights, h0, c0, lengths, resets, epsilon=given.epsilon)
+    tensors = shown([y, dy, dh, dc if given.mode.endswith("LSTM") else None, *gradients])
     call.backward(_switches.context(given.engine, y, "rnn"), tape, *tensors)
     return gradients
 
@@ -145,13 +151,13 @@ def run(x: Tensor, h0: Any, c0: Any, lengths: Any, resets: Any, *rest: Any) -> t
     """`y, h, c` on the fields of `_Inputs`. Only an LSTM's `c` means anything."""
     if lengths is not None or resets is not None:
         lengths, resets = _placed(_integers(lengths, rest[0]), x), _placed(resets, x)
-    tensors = (x, h0, c0, lengths, resets, *rest[5])
+    tensors = (x, h0, c0, lengths, resets, *rest[6])
     plain = is_plain((x,), tensors[1:])
     if plain and not (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)):
         given = _Inputs._make((x, h0, c0, lengths, resets, *rest))
         y, h, c = profiled("unspool::rnn", _outputs, x, given, None)
     elif plain and not hooks_see_tapes():
-        y, h, c = profiled("unspool::rnn", apply_plainly, core.Tape(), rest[:5], *tensors)
+        y, h, c = profiled("unspool::rnn", apply_plainly, core.Tape(), rest[:6], *tensors)
     else:
         y, h, c, _ = rnn(False, x, h0, c0, lengths, resets, *rest)
     return y, h, h if c is None else c
@@ -214,8 +220,8 @@ def _composed_gradients(
     incoming: Sequence[Tensor | None],
 ) -> list[Tensor | None]:
     def composed(*own: Any) -> Sequence[Tensor]:
-        arguments: Any = (*own[:5], *settings[:4], list(own[5:]))
-        return _composed.recurrent(*arguments)[: 3 if settings[0] == "LSTM" else 2]
+        arguments: Any = (*own[:5], *settings[:4], list(own[5:]), 0.0, settings[4])
+        return _composed.recurrent(*arguments)[: 3 if settings[0].endswith("LSTM") else 2]
 
     return _composed.gradients(composed, tensors, wanted, incoming)
 
@@ -248,7 +254,7 @@ def _describe(record: bool, *arguments: Any) -> tuple[Tensor, ...]:
 
 
 def _differentiate(record: bool, *a: Any) -> tuple[Tensor, ...]:
-    y, h, c, tape = UnspoolRnn.apply(None, a[5:10], *a[:5], *a[10])  # type: ignore[no-untyped-call]
+    y, h, c, tape = UnspoolRnn.apply(None, a[5:11], *a[:5], *a[11])  # type: ignore[no-untyped-call]
     return y, h, c, tape if record else no_tape(y)
 
 

@@ -37,7 +37,7 @@ def recurrent(module: Any, x: Tensor, hx: Any, weights: list[Tensor]) -> tuple[A
     mode, h0, c0 = module.mode, None, None
     if hx is None:
         tensors = (x, *weights)
-    elif mode != "LSTM":
+    elif not mode.endswith("LSTM"):
         tensors = (x, h0 := hx, *weights)
     elif type(hx) in (tuple, list) and len(hx) == 2:
         tensors = (x, h0 := hx[0], c0 := hx[1], *weights)
@@ -47,18 +47,18 @@ def recurrent(module: Any, x: Tensor, hx: Any, weights: list[Tensor]) -> tuple[A
         return None
 
     both, bias, projected = bool(module.bidirectional), module.bias, module.proj_size > 0
-    engine, batch_first = module.engine or "", module.batch_first
+    eps, engine, batch_first = module.eps, module.engine or "", module.batch_first
     try:
         x = x.transpose(0, 1) if batch_first else x
         if not (torch.is_grad_enabled() and _any_requires_grad(*tensors)):
             y, h, c = core.RnnCall.run(
-                CELLS[mode], both, bias, projected, context(engine, x, "rnn"), None,
+                CELLS[mode], both, bias, projected, eps, context(engine, x, "rnn"), None,
                 allocator(x), x.dtype, None, x, h0, c0, None, None, weights,
             )  # fmt: skip
         elif hooks_see_tapes():
             return None
         else:
-            settings = mode, both, bias, projected, engine
+            settings = mode, both, bias, projected, eps, engine
             y, h, c = apply_plainly(core.Tape(), settings, x, h0, c0, None, None, *weights)
             y = y.clone() if x.is_cpu else y  # As in `_layers.fused`.
     except _FAILURES:
