@@ -91,6 +91,7 @@ class Loop {
       product.operand.pitch = t.terms() * t.runs * run_bytes / narrow(width_of(p_.dtype));
       product.terms.pitch = t.bands * t.tiles * tile_columns;
       product.term_count = t.terms();
+      product.bands = t.bands, product.tiles = t.tiles, product.parts = t.parts();
     }
     for (Planes* planes : {&product.operand, &product.terms}) {
       planes->stride = round_up(p_.batch * planes->pitch, Slab::alignment);

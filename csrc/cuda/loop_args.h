@@ -1,6 +1,7 @@
 // What the kernel of the tiled and the stepwise loop is given.
 #pragma once
 
+#include "cuda/divider.h"
 #include "cuda/layer_args.h"
 #include "cuda/tile_plan.h"
 
@@ -47,6 +48,8 @@ struct ProductArgs {
   Index column_stride, depth_stride;
   /// The tiled loop's copy of the weights that do not fit in shared memory.
   void* streamed;
+  /// Those of its tiling, which every step divides by.
+  Divider bands = 1, tiles = 1, parts = 1;
 };
 
 struct LoopArgs : LayerArgs {

@@ -1,6 +1,7 @@
 // A product of the tiled loop. Each warp reads the operand straight from the cache, 16 bytes a
 // lane: a sum does not mind the order of its terms, as long as both factors are read in the same
-// one.
+// one. The weights are the tensor cores' left factor, so that both arrive in the registers in which
+// the instruction wants them.
 #pragma once
 
 #include "cuda/loop_team.cuh"
@@ -11,16 +12,13 @@ namespace unspool::cuda {
 template <Arithmetic arithmetic>
 class TileProduct {
   using E = Elements<arithmetic>;
-  static constexpr int each_packet = E::each_packet;
-  /// A tile is this many of the tensor cores' blocks, of 16 sequences and of 8 columns.
-  static constexpr int down = tile_sequences / 16, across = tile_columns / 8;
-  /// Runs of the operand that are on their way at once.
-  static constexpr int ahead = 3;
+  static constexpr int each_packet = E::each_packet, each_word = each_packet / 4;
+  /// A tile is this many of the tensor cores' blocks of 16 columns.
+  static constexpr int across = tile_columns / 16;
 
  public:
   __device__ TileProduct(const LoopArgs& args, const Team& team, bool projecting)
-      : args_(args),
-        team_(team),
+      : team_(team),
         product_(projecting ? args.projecting : args.recurrent),
         tiling_(projecting ? args.plan.projecting : args.plan.recurrent),
         held_(shared_packets() + norm_packets +
@@ -36,17 +34,24 @@ class TileProduct {
          i += loop_threads) {
       const int number = static_cast<int>(i / run_packets), packet = i % run_packets;
       const int part = number / tiling_.runs, run = number % tiling_.runs;
-      const int column = first_column(part) + shuffled(packet / 32, lane() / 4);
+      const int column = first_column(part) + own_column(packet / 32 % across * 2);
       const int gate = column / gate_units % p.gates;
       const int unit = column / gate_units / p.gates * gate_units + column % gate_units;
-      const int k = ((slice(part) * tiling_.runs + run) * 4 + lane() % 4) * each_packet;
+      const int k = ((slice(part) * tiling_.runs + run) * 4 + lane() % 4) * each_packet +
+                    packet / 32 / across * 2 * each_word;
       const auto* from = static_cast<const typename E::Bits*>(matrix) +
-                         (Index{gate} * p.units + unit) * p.column_stride;
+                         (Index{gate} * p.units + unit) * p.column_stride + k * p.depth_stride;
+      // A packet has two words of two neighbouring columns, which take turns.
       const Words w = words_of<arithmetic>([&](int j) {
-        return unit < p.units && k + j < p.depth ? from[(k + j) * p.depth_stride] : 0;
+        const int aside = j / each_word % 2, deeper = j / each_word / 2 * each_word + j % each_word;
+        return unit + aside < p.units && k + deeper < p.depth
+                   ? from[aside * p.column_stride + deeper * p.depth_stride]
+                   : 0;
       });
-      weights(part, run)[packet] = {E::operand(w.at[0]), E::operand(w.at[1]), E::operand(w.at[2]),
-                                    E::operand(w.at[3])};
+      uint4* to = run < tiling_.held ? held(part) + run * run_packets
+                                     : streamed(part) + (run - tiling_.held) * run_packets;
+      to[packet] = {E::operand(w.at[0]), E::operand(w.at[1]), E::operand(w.at[2]),
+                    E::operand(w.at[3])};
     }
   }
 
@@ -55,105 +60,103 @@ class TileProduct {
     const int tasks = (team_.rows + tile_sequences - 1) / tile_sequences * tiling_.parts();
 #pragma unroll 1
     for (int task = team_.thread / 32; task < tasks; task += team_.plan.threads / 32) {
-      multiply_tile(step, task % tiling_.parts(), task / tiling_.parts() * tile_sequences);
+      const int part = task % product_.parts, first_row = task / product_.parts * tile_sequences;
+      if (team_.rows - first_row > tile_sequences / 2) {
+        multiply_tile<tile_sequences / 8>(step, part, first_row);
+      } else {
+        multiply_tile<tile_sequences / 16>(step, part, first_row);
+      }
     }
   }
 
  private:
   __device__ int first_column(int part) const {
-    return (team_.block % tiling_.bands * tiling_.tiles + part % tiling_.tiles) * tile_columns;
+    return (team_.block % product_.bands * tiling_.tiles + part % product_.tiles) * tile_columns;
   }
   __device__ int slice(int part) const {
-    return team_.block / tiling_.bands * tiling_.inner + part / tiling_.tiles;
+    return team_.block / product_.bands * tiling_.inner + part / product_.tiles;
   }
 
-  /// The tile's column that a column of one of its blocks stands for. A lane's sums then make whole
-  /// packets.
-  __device__ static int shuffled(int block, int column) {
-    constexpr int blocks = each_packet / 2;
-    return (block / blocks * 4 + column / 2) * each_packet + block % blocks * 2 + column % 2;
+  /// A lane has two columns in each block. They stand for columns of the tile that make whole
+  /// packets, and this is where number `i` lies.
+  __device__ static int own_column(int i) {
+    return (i / each_packet * 8 + lane() / 4) * each_packet + i % each_packet;
   }
 
-  __device__ uint4* weights(int part, int run) const {
-    if (run < tiling_.held) return held_ + (part * tiling_.held + run) * run_packets;
+  /// The weights of a part's first runs, and of its others.
+  __device__ uint4* held(int part) const { return held_ + part * tiling_.held * run_packets; }
+  __device__ uint4* streamed(int part) const {
     const Index parts = (Index{team_.direction} * tiling_.blocks() + team_.block) * tiling_.parts();
-    const int runs = tiling_.runs - tiling_.held;
     return static_cast<uint4*>(product_.streamed) +
-           ((parts + part) * runs + run - tiling_.held) * run_packets;
+           (parts + part) * (tiling_.runs - tiling_.held) * run_packets;
   }
 
+  /// For `down` blocks of 8 sequences.
+  template <int down>
   __device__ __forceinline__ void multiply_tile(int step, int part, int first_row) const {
-    const int runs = tiling_.runs, own_row = first_row + lane() / 4;
-    const bool tall = team_.rows - first_row > 16;
-    const uint4* operand = static_cast<const uint4*>(product_.operand.data) +
-                           team_.start_in(product_.operand, step & 1) / each_packet +
-                           slice(part) * runs * 4 + lane() % 4;
-    unsigned rows[2 * down];
+    const uint4* operand[down];
 #pragma unroll
-    for (int i = 0; i < 2 * down; ++i) {
-      settle(rows[i] =
-                 min(own_row + 8 * i, team_.rows - 1) * (product_.operand.pitch / each_packet));
+    for (int i = 0; i < down; ++i) {
+      const int row = min(first_row + 8 * i + lane() / 4, team_.rows - 1);
+      operand[i] = Offset{team_.start_in(product_.operand, step & 1) / each_packet,
+                          static_cast<unsigned>(row * (product_.operand.pitch / each_packet) +
+                                                slice(part) * tiling_.runs * 4 + lane() % 4)}
+                       .in(static_cast<const uint4*>(product_.operand.data));
     }
-    uint4 left[ahead][2 * down] = {};
-    const auto fetch = [&](int place, int run) {
+    const auto fetch = [&](uint4(&packets)[down], unsigned run) {
 #pragma unroll
-      for (int i = 0; i < 2 * down; ++i) {
-        if (run < runs && (tall || i < 2)) left[place][i] = operand[rows[i] + 4 * run];
+      for (int i = 0; i < down; ++i) packets[i] = operand[i][4 * run];
+    };
+
+    float sums[down][across][4] = {};
+    const auto add_run = [&](const uint4* weights, const uint4(&right)[down]) {
+#pragma unroll
+      for (int j = 0; j < 2 * across; ++j) {
+        const uint4 w = weights[32 * j + lane()];
+#pragma unroll
+        for (int i = 0; i < down; ++i) {
+          mma<arithmetic>(sums[i][j % across], {w.x, w.y, w.z, w.w},
+                          j < across ? right[i].x : right[i].z,
+                          j < across ? right[i].y : right[i].w);
+        }
       }
     };
-#pragma unroll
-    for (int place = 0; place < ahead; ++place) fetch(place, place);
-
-    const int held = tiling_.held;
-    const uint4 *from = weights(part, 0) + lane(), *streamed = weights(part, held) + lane();
-    float sums[down][across][4] = {};
+    // The operand is fetched one run ahead. A warp waits for such loads all together, so one that
+    // was begun further ahead would hold up the others.
+    uint4 now[down], next[down];
+    fetch(next, 0);
 #pragma unroll 1
-    for (int first = 0; first < runs; first += ahead) {
+    for (int run = 0; run < tiling_.held; ++run) {
 #pragma unroll
-      for (int place = 0; place < ahead; ++place) {
-        if (first + place >= runs) break;
-        if (first + place == held) from = streamed;
-#pragma unroll
-        for (int half = 0; half < across; half += across / 2) {
-          uint4 right[across / 2];
-#pragma unroll
-          for (int j = 0; j < across / 2; ++j) right[j] = from[32 * (half + j)];
-#pragma unroll
-          for (int i = 0; i < down; ++i) {
-            if (i > 0 && !tall) break;
-            const uint4 upper = left[place][2 * i], lower = left[place][2 * i + 1];
-#pragma unroll
-            for (int j = 0; j < across / 2; ++j)
-              mma<arithmetic>(sums[i][half + j], {upper.x, lower.x, upper.y, lower.y}, right[j].x,
-                              right[j].y);
-#pragma unroll
-            for (int j = 0; j < across / 2; ++j)
-              mma<arithmetic>(sums[i][half + j], {upper.z, lower.z, upper.w, lower.w}, right[j].z,
-                              right[j].w);
-          }
-        }
-        from += run_packets;
-        fetch(place, first + place + ahead);
-      }
+      for (int i = 0; i < down; ++i) now[i] = next[i];
+      fetch(next, min(run + 1, tiling_.held - 1));
+      add_run(held(part) + run * run_packets, now);
+    }
+    // These runs must wait for their weights anyway.
+    const uint4* weights = streamed(part);
+#pragma unroll 1
+    for (int run = tiling_.held; run < tiling_.runs; ++run, weights += run_packets) {
+      fetch(now, run);
+      add_run(weights, now);
     }
 
 #pragma unroll
     for (int i = 0; i < 2 * down; ++i) {
-      if (own_row + 8 * i >= team_.rows) break;
+      const int row = first_row + i / 2 * 8 + lane() % 4 * 2 + i % 2;
+      if (row >= team_.rows) break;
       const Offset start{team_.start_in(product_.terms, slice(part)) + first_column(part),
-                         static_cast<unsigned>((own_row + 8 * i) * product_.terms.pitch)};
+                         static_cast<unsigned>(row * product_.terms.pitch)};
 #pragma unroll
-      for (int j = 0; j < across; j += each_packet / 2) {
+      for (int j = 0; j < 2 * across; j += each_packet) {
         Reals<float, each_packet> values;
 #pragma unroll
-        for (int e = 0; e < each_packet; ++e) values[e] = sums[i / 2][j + e / 2][i % 2 * 2 + e % 2];
-        Pack<E::dtype, each_packet>::write(product_.terms.data, start + shuffled(j, lane() % 4 * 2),
-                                           values);
+        for (int e = 0; e < each_packet; ++e)
+          values[e] = sums[i / 2][(j + e) / 2][e % 2 * 2 + i % 2];
+        Pack<E::dtype, each_packet>::write(product_.terms.data, start + own_column(j), values);
       }
     }
   }
 
-  const LoopArgs& args_;
   const Team& team_;
   const ProductArgs& product_;
   const Tiling& tiling_;
