@@ -70,6 +70,30 @@ else()
   list(JOIN CMAKE_CUDA_ARCHITECTURES ", " architectures)
   target_compile_definitions(unspool_gpu PRIVATE UNSPOOL_ARCHITECTURES="${architectures}")
 
+  # Parts are compiled in this order. The frontend takes longest, so it comes before the kernels.
+  unspool_part(cudnn_releases SOURCES cudnn/limits.cpp cudnn/loader.cpp cudnn/search.cpp)
+  unspool_part(cudnn USES CUDA::cudart_static CUDNN::headers SOURCES
+    cudnn/attention_engine.cpp cudnn/audit.cpp cudnn/descriptors.cpp cudnn/library.cpp
+    cudnn/rnn_engine.cpp cudnn/rnn_rows.cpp cudnn/rnn_weights.cpp)
+  if(CUDNN_VERSION VERSION_LESS 8)
+    target_sources(unspool_cudnn PRIVATE cudnn/rnn_v7.cpp)
+  else()
+    target_sources(unspool_cudnn PRIVATE cudnn/rnn_v8.cpp)
+  endif()
+  if(UNSPOOL_WITH_SDPA)
+    unspool_part(sdpa USES CUDA::cudart_static CUDNN::headers SOURCES
+      cudnn/frontend_imports.cpp cudnn/sdpa_graph.cpp)
+    target_include_directories(unspool_sdpa SYSTEM PRIVATE "${CUDNN_FRONTEND_INCLUDE_DIR}")
+    target_compile_definitions(unspool_sdpa PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+    # It builds graphs, once each; more optimisation would only double the time to compile it.
+    target_compile_options(unspool_sdpa PRIVATE -O1)
+    # Its messages name its headers, and must not name where this machine keeps them.
+    file(REAL_PATH "${CUDNN_FRONTEND_INCLUDE_DIR}" frontend)
+    target_compile_options(unspool_sdpa PRIVATE "-fmacro-prefix-map=${frontend}/=")
+  else()
+    target_sources(unspool_cudnn PRIVATE cudnn/no_sdpa_graph.cpp)
+  endif()
+
   unspool_part(cuda USES CUDA::cudart_static SOURCES
     cuda/attention_backward.cu cuda/attention_engine.cpp cuda/attention_float64.cu
     cuda/attention_forward.cu cuda/attention_segments.cu cuda/batch_sums.cu cuda/cublas.cpp
@@ -101,29 +125,6 @@ else()
     unspool_part(loop_${dtype} USES CUDA::cudart_static SOURCES cuda/loop_kernel.cu)
     target_compile_definitions(unspool_loop_${dtype} PRIVATE UNSPOOL_DTYPE=${dtype})
   endforeach()
-
-  unspool_part(cudnn_releases SOURCES cudnn/limits.cpp cudnn/loader.cpp cudnn/search.cpp)
-  unspool_part(cudnn USES CUDA::cudart_static CUDNN::headers SOURCES
-    cudnn/attention_engine.cpp cudnn/audit.cpp cudnn/descriptors.cpp cudnn/library.cpp
-    cudnn/rnn_engine.cpp cudnn/rnn_rows.cpp cudnn/rnn_weights.cpp)
-  if(CUDNN_VERSION VERSION_LESS 8)
-    target_sources(unspool_cudnn PRIVATE cudnn/rnn_v7.cpp)
-  else()
-    target_sources(unspool_cudnn PRIVATE cudnn/rnn_v8.cpp)
-  endif()
-  if(UNSPOOL_WITH_SDPA)
-    unspool_part(sdpa USES CUDA::cudart_static CUDNN::headers SOURCES
-      cudnn/frontend_imports.cpp cudnn/sdpa_graph.cpp)
-    target_include_directories(unspool_sdpa SYSTEM PRIVATE "${CUDNN_FRONTEND_INCLUDE_DIR}")
-    target_compile_definitions(unspool_sdpa PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
-    # It builds graphs, once each; more optimisation would only double the time to compile it.
-    target_compile_options(unspool_sdpa PRIVATE -O1)
-    # Its messages name its headers, and must not name where this machine keeps them.
-    file(REAL_PATH "${CUDNN_FRONTEND_INCLUDE_DIR}" frontend)
-    target_compile_options(unspool_sdpa PRIVATE "-fmacro-prefix-map=${frontend}/=")
-  else()
-    target_sources(unspool_cudnn PRIVATE cudnn/no_sdpa_graph.cpp)
-  endif()
 endif()
 
 add_library(unspool SHARED)
