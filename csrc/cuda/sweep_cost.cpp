@@ -6,14 +6,14 @@
 namespace unspool::cuda {
 namespace {
 
-/// Forward and backward, by exchange. From an H100, by tests/benchmarks/fit_plans.py.
-constexpr Loads nanoseconds[2][3] = {
-    {{305, 41.4, 2.15, 8.42, 141, 15.2, 0, 0, 0, 2.09e+04, 60},
-     {184, 66.5, 4.83, 0, 147, 60.9, 11.2, 0.519, 0, 0, 60},
-     {1.1e+03, 0, 4.43, 25, 176, 42.1, 0, 0.0801, 248, 0.493}},
-    {{317, 30.3, 6.71, 7.91, 65.3, 59.7, 0, 0, 0, 24.9, 87.4, 55.7},
-     {369, 28.3, 5.18, 19.2, 23.1, 32.9, 4.79, 0.343, 22.6, 0, 161},
-     {1.19e+03, 0, 3.58, 18.9, 132, 14.3, 16.9, 0.482, 57.9, 17.2}}};
+/// Forward and backward, by exchange. From an H100, by tests/benchmarks/fit_plans.py. The last two
+/// prices, which are for a fused sweep, are estimates.
+constexpr Loads nanoseconds[2][3] = {{{182, 0, 3.81, 0, 52.5, 59, 3.11, 1.35, 0, 0, 60},
+                                      {162, 71.6, 5.02, 0, 80, 70.4, 12.4, 0.54, 0, 23.2, 60},
+                                      {830, 69.3, 4.09, 10.6, 142, 59.9, 13.6, 0.0889, 140, 7.56}},
+                                     {{198, 0, 5.52, 0, 12.4, 85, 0, 0.279, 0, 0, 87.4, 55.7},
+                                      {268, 35.1, 5.14, 23.8, 0, 48.3, 4.94, 0.356, 0, 0, 161},
+                                      {891, 0, 3.63, 6.97, 222, 0, 18.4, 0.503, 99.7, 31.8}}};
 
 /// A multiprocessor has four schedulers, and their warps take turns.
 double turns(int threads) { return static_cast<double>(ceil_div(threads, 128)); }
