@@ -19,6 +19,8 @@ struct Staged {
   /// `load(tile, half, packet)` gives a packet of this lane's row in that half of the tile.
   template <Arithmetic arithmetic, int together, class Load>
   __device__ __forceinline__ void fill(const SweepPlan& plan, int slice, Load load) {
+    // This keeps them in memory. In registers, each store would be a hundred conditional moves.
+    asm volatile("prefetch.local.L1 [%0];" ::"l"(__cvta_generic_to_local(fragments)));
     const int runs = plan.fragments.depth / 2, pairs = plan.fragments.tiles * runs;
 #pragma unroll 1
     for (int first = 0; first < pairs; first += together) {
