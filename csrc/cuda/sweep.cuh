@@ -77,9 +77,11 @@ __device__ __forceinline__ void add_terms(Value (&sums)[cells], const Value* val
   }
 }
 
+/// Whether any lane lacks a value that it `needs`. A warp must wait as a whole: if it fell apart,
+/// each part would also wait for the other's loads.
 template <class Bits>
-__device__ bool is_blank(Bits bits) {
-  return bits == static_cast<Bits>(~0u);
+__device__ bool any_blank(Bits bits, bool needs = true) {
+  return __any_sync(whole_warp, needs && bits == static_cast<Bits>(~0u));
 }
 
 /// Some warps hold the weights and multiply, and the others apply the gates. Each `Pass` says how.

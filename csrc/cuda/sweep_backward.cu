@@ -125,7 +125,7 @@ class BackwardCell {
     for_all(slopes_.by_sum, [](float& value) { settle(value); });
     if (has_c) settle(slopes_.by_c);
     // The layer above may not have written it by the time that it was fetched.
-    while (fused && now.is_fed && now.left > 0 && exists() && is_blank(fetched_dy_))
+    while (fused && now.is_fed && now.left > 0 && any_blank(fetched_dy_, exists()))
       fetch_dy(now, 0);
     settle(dy_ = E::decode(fetched_dy_));
     live_ = cursor_.is_live(now);

@@ -129,7 +129,7 @@ class ForwardCell {
 
   /// The layer below may not have written x when it was fetched.
   __device__ void take_lead(const StepCounter& now, int ahead) {
-    while (is_blank(x_) && now.is_fed && now.left > ahead) fetch_x(now, ahead);
+    while (now.is_fed && now.left > ahead && any_blank(x_)) fetch_x(now, ahead);
     settle(next_x_ = E::operand(x_));
     settle(next_cut_ = cursor_.is_cut(now, ahead));
   }

@@ -45,6 +45,12 @@ class Recurrent:
     def training(self):
         return self._trained(self.ours), self._trained(self.peer)
 
+    def module_on(self, engine, training):
+        """One call, of a copy of our module."""
+        module, x = copy.deepcopy(self.ours).eval(), self.x.detach()
+        module.engine = engine
+        return self._trained(module) if training else lambda: [module(x, self.state)[0]]
+
     def training_with_resets(self):
         """The peer is the loop over steps that recurrent RL uses, on an LSTM."""
         resets = self.resets

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import contenders
 import torch
 import workloads
-from measure import check, sample, speedup
+from measure import check, race, sample, speedup
 from tables import row, table
 
 import unspool
@@ -86,6 +86,22 @@ def workloads_suite(options):
         if w.name in ("tagger", "speech"):
             found = timings(w, torch.float16, options, workloads.ragged_lengths(w))
             row(w.name, *(c for t in found for c in t.cells()))
+
+
+def modules_suite(options):
+    """Both sides are our modules, and a sample is one call from idle."""
+    columns = (c for n in ("Inference", "Training") for c in (f"{n}, ms: cuDNN / ours", "Speed-up"))
+    table("Beside cuDNN, through the modules, float16", "Workload", *columns)
+    results = []
+    for w in workloads.RECURRENT:
+        both, found = contenders.Recurrent(w, "cuda", torch.float16, None), []
+        for training in (False, True):
+            with torch.set_grad_enabled(training):
+                sides = (both.module_on(engine, training) for engine in (options.engine, "cudnn"))
+                found.append(race(w.name, *sides, "cuda", options.rounds, alone=True))
+        results.append(found)
+        row(w.name, *(cell for result in found for cell in result.cells()))
+    mean_row(results)
 
 
 def large_suite(options):

@@ -25,6 +25,9 @@ class Result:
     peer_bytes: int
     engine: str
 
+    def cells(self):
+        return f"{self.peer * 1e3:.3f} / {self.ours * 1e3:.3f}", f"{self.speedup:.2f}x"
+
 
 def seconds_a_call(call, calls, device):
     """Wall time from an idle device to an idle device, so Python's share counts."""

@@ -22,10 +22,6 @@ SUITES = ("first-calls", "modules", "attention", "float16", "float32", "bfloat16
 SUITES += ("groups", "random-groups", "large", "random", "normalised", "ppo", "cells", "cpu")
 
 
-def timing(result):
-    return f"{result.peer * 1e3:.3f} / {result.ours * 1e3:.3f}", f"{result.speedup:.2f}x"
-
-
 def memory(result):
     return f"{result.peer_bytes / 1e6:.2f} / {result.our_bytes / 1e6:.2f}"
 
@@ -43,7 +39,7 @@ def recurrent_suite(dtype, options):
             return race(workload.name, *getattr(both, name)(), "cuda", options.rounds)
 
     def cells(*results):
-        return (c for r in results for c in (*timing(r), r.engine, memory(r)))
+        return (c for r in results for c in (*r.cells(), r.engine, memory(r)))
 
     results = []
     for workload in workloads.RECURRENT:
@@ -80,7 +76,7 @@ def modules_suite(options):
                     sides = getattr(both, method)()
                     results[name].append(race(workload.name, *sides, "cuda", options.rounds, True))
             latest = [column[-1] for column in results.values()]
-            row(workload.name, *(c for r in latest for c in timing(r)), memory(latest[-1]))
+            row(workload.name, *(c for r in latest for c in r.cells()), memory(latest[-1]))
         means = (statistics.geometric_mean(r.speedup for r in rs) for rs in results.values())
         row("geometric mean", *(c for mean in means for c in ("", f"{mean:.2f}x")), "")
 
@@ -100,7 +96,7 @@ def attention_suite(options):
                 sides = contenders.attention(workload, torch.bfloat16, training, options.engine)
                 first = settle(sides[0])
                 result = race(workload.name, *sides, "cuda", options.rounds)
-            cells += [*timing(result), memory(result), first]
+            cells += [*result.cells(), memory(result), first]
             engines[result.engine] = None
         row(workload.name, *cells, ", ".join(engines))
 
@@ -147,6 +143,7 @@ def main():
             attention.random_suite(options)
         elif suite == "engines":
             engines.workloads_suite(options)
+            engines.modules_suite(options)
         elif suite == "large":
             engines.large_suite(options)
         elif suite == "normalised":
