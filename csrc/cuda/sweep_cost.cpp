@@ -6,14 +6,14 @@
 namespace unspool::cuda {
 namespace {
 
-/// Forward and backward, by exchange. From an H100, by tests/benchmarks/fit_plans.py. The last two
-/// prices, which are for a fused sweep, are estimates.
-constexpr Loads nanoseconds[2][3] = {{{182, 0, 3.81, 0, 52.5, 59, 3.11, 1.35, 0, 0, 60},
-                                      {162, 71.6, 5.02, 0, 80, 70.4, 12.4, 0.54, 0, 23.2, 60},
-                                      {830, 69.3, 4.09, 10.6, 142, 59.9, 13.6, 0.0889, 140, 7.56}},
-                                     {{198, 0, 5.52, 0, 12.4, 85, 0, 0.279, 0, 0, 87.4, 55.7},
-                                      {268, 35.1, 5.14, 23.8, 0, 48.3, 4.94, 0.356, 0, 0, 161},
-                                      {891, 0, 3.63, 6.97, 222, 0, 18.4, 0.503, 99.7, 31.8}}};
+/// Forward and backward, by exchange. From an H200, by tests/benchmarks/fit_plans.py.
+constexpr Loads nanoseconds[2][3] = {
+    {{121, 76.5, 2.29, 6.19, 90.1, 69.1, 0, 0.351, 0, 5.51e+03, 94.1, 14.7},
+     {134, 72.4, 4.66, 0, 113, 72.9, 12.9, 0.566, 0, 1.84, 136},
+     {886, 50.7, 3.74, 25.6, 145, 67.3, 5.66, 0.0633, 160, 8.35}},
+    {{197, 34.9, 5.45, 5.39, 58.9, 64.4, 0, 0.0557, 0, 0, 88.5, 24.6},
+     {303, 9.54, 5.18, 21.9, 0, 55.3, 5.54, 0.372, 0, 0, 90.4, 6.43},
+     {927, 74.4, 3.78, 28.1, 118, 3.9, 16.8, 0.47, 0, 16.3}}};
 
 /// A multiprocessor has four schedulers, and their warps take turns.
 double turns(int threads) { return static_cast<double>(ceil_div(threads, 128)); }

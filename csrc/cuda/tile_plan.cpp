@@ -7,10 +7,10 @@
 namespace unspool::cuda {
 namespace {
 
-/// Forward and backward. From an H100, by tests/benchmarks/fit_plans.py.
+/// Forward and backward. From an H200, by tests/benchmarks/fit_plans.py.
 constexpr Loads tile_nanoseconds[2] = {
-    {518, 976, 1.7e+03, 0.234, 1.02e+03, 397, 22.6, 633, 0.0065, 317, 427, 0.685, 1.71e+03, 0},
-    {428, 827, 1.7e+03, 1.1, 1.1e+03, 358, 41.2, 467, 0.00111, 446, 414, 0.625, 2.84e+03, 26.8}};
+    {375, 843, 1.59e+03, 1.99, 713, 192, 20.3, 123, 0.00715, 211, 262, 0.787, 1.61e+03, 19.6},
+    {64.9, 562, 1.41e+03, 2.36, 1.01e+03, 190, 21.9, 101, 0.00588, 420, 293, 0.582, 2.68e+03, 21}};
 
 /// A product, in tiles of columns and in runs of depth.
 struct Extent {

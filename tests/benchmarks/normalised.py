@@ -43,7 +43,7 @@ def suite(options):
     columns = (
         c
         for name in ("Inference", "Training")
-        for c in (f"{name}, ms: loop in a graph / ours", "Speed-up")
+        for c in (f"{name}, ms: loop in a graph / ours / ours in a graph", "Speed-up")
     )
     table("Normalised LSTM, TF32", "Steps, batch, input, hidden", *columns)
     before, ratios = torch.get_float32_matmul_precision(), []
@@ -60,10 +60,10 @@ def suite(options):
         for training in (False, True):
             with torch.set_grad_enabled(training):
                 check(name, ours(), loop())
-                samples = sample((ours, graphed(loop)), "cuda", options.rounds)
-            ratios.append(speedup(*samples))
+                samples = sample((graphed(loop), ours, graphed(ours)), "cuda", options.rounds)
+            ratios.append(speedup(samples[1], samples[0]))
             cells += [
-                " / ".join(f"{statistics.median(s) * 1e3:.3f}" for s in samples[::-1]),
+                " / ".join(f"{statistics.median(s) * 1e3:.3f}" for s in samples),
                 f"{ratios[-1]:.2f}x",
             ]
         row(name, *cells)
