@@ -1,10 +1,14 @@
 #include "cuda/loop.h"
 
+#include <functional>
+
 #include "cells/normalised.h"
+#include "cuda/arithmetic.h"
 #include "cuda/gemm.h"
 #include "cuda/group_launch.h"
 #include "cuda/loop_args.h"
 #include "cuda/slab.h"
+#include "gpu/copy.h"
 
 namespace unspool::cuda {
 namespace {
@@ -31,25 +35,28 @@ class Loop {
   void run_tiled() const { launch(args_); }
 
   void run_stepwise() const {
-    std::vector<Product> products;
+    std::vector<std::function<void()>> products;
     for (Index i = 0; i < (p_.projection ? 2 : 1) * p_.directions; ++i) {
-      const auto [out, left, right] = factors(i / p_.directions, i % p_.directions);
-      products.emplace_back(out, left, right, p_, workspace_);
+      products.push_back(prepare_product(i / p_.directions, i % p_.directions));
     }
     LoopArgs one = args_;
     for (Turn turn = args_.first;; turn = turn.next(backward_, args_.last_phase)) {
       one.first = one.last = turn;
       if (!turn.multiplies()) launch(one);
       for (Index d = 0; turn.multiplies() && d < p_.directions; ++d) {
-        const bool projecting = turn.phase == Phase::projection;
-        const auto [out, left, right] = factors(projecting, d);
-        products[projecting * p_.directions + d](out, left.data, right.data);
+        products[(turn.phase == Phase::projection) * p_.directions + d]();
       }
       if (turn == args_.last) return;
     }
   }
 
  private:
+  /// cuBLASLt keeps a product off the tensor cores unless its rows are whole packets.
+  Index padded(Index size) const {
+    if (arithmetic_for(p_) == Arithmetic::fma) return size;
+    return round_up(size, packet_bytes / width_of(p_.dtype));
+  }
+
   bool is_aligned_for(Index pack) const {
     const auto fits = [&](const void* array) {
       return is_aligned(array, pack * width_of(p_.dtype));
@@ -85,8 +92,8 @@ class Loop {
     ProductArgs product{{}, {}, 1, narrow(gates), narrow(units), narrow(depth), depth, 1, nullptr};
     if (backward_)
       product = {{}, {}, 1, 1, narrow(depth), narrow(gates * units), 1, depth, nullptr};
-    product.operand.pitch = product.depth;
-    product.terms.pitch = product.gates * product.units;
+    product.operand.pitch = narrow(padded(product.depth));
+    product.terms.pitch = narrow(padded(product.gates * product.units));
     if (args_.tiled) {
       product.operand.pitch = t.terms() * t.runs * run_bytes / narrow(width_of(p_.dtype));
       product.terms.pitch = t.bands * t.tiles * tile_columns;
@@ -112,14 +119,17 @@ class Loop {
     const std::pair<ProductArgs*, const Tiling*> products[] = {
         {&args_.recurrent, &plan.recurrent}, {&args_.projecting, &plan.projecting}};
 
-    // The tiled loop needs zeros in its counters, and past the ends of its operands' rows.
+    // There must be zeros in the counters, and past the ends of the operands' rows.
     Slab slab;
     void* counters = nullptr;
     if (plan.exchange == Exchange::grid)
       slab.add(counters, Index{sizeof(unsigned)} * counter_stride * plan.groups * plan.teams);
-    for (const auto& [product, tiling] : products)
+    bool needs_zeros = args_.tiled;
+    for (const auto& [product, tiling] : products) {
       slab.add(product->operand.data, (1 + args_.tiled) * bytes(product->operand));
-    const Index zeros = args_.tiled ? slab.size() : 0;
+      needs_zeros |= product->operand.pitch > product->depth;
+    }
+    const Index zeros = needs_zeros ? slab.size() : 0;
     for (const auto& [product, t] : products) {
       slab.add(product->terms.data, product->term_count * bytes(product->terms));
       slab.add(product->streamed, p_.directions * t->blocks() * t->parts() * (t->runs - t->held) *
@@ -139,17 +149,24 @@ class Loop {
       fill_bytes(args_.step_sums, 0, kept * 2 * shape.norms() * p_.hidden, workspace_.stream());
   }
 
-  std::tuple<void*, Matrix, Matrix> factors(bool projecting, Index direction) const {
+  std::function<void()> prepare_product(bool projecting, Index direction) const {
     const ProductArgs& product = projecting ? args_.projecting : args_.recurrent;
     const LayerOf<const void*>& w = args_.slots[direction].weights;
     const auto own = [&](const Planes& planes) {
       return advance(planes.data, direction * planes.stride * width_of(p_.dtype));
     };
-    const Matrix weights = projecting ? Matrix{w.weight_hr, p_.projection, p_.hidden}
-                                      : Matrix{w.weight_hh, p_.gates() * p_.hidden, p_.state()};
-    return {own(product.terms),
-            {own(product.operand), p_.batch, product.depth},
-            backward_ ? weights : weights.t()};
+    Matrix weights = projecting ? Matrix{w.weight_hr, p_.projection, p_.hidden}
+                                : Matrix{w.weight_hh, p_.gates() * p_.hidden, p_.state()};
+    if (const Dims wide{padded(weights.rows), padded(weights.columns)};
+        wide != Dims{weights.rows, weights.columns}) {
+      const Tensor copy = workspace_.tensor(p_.dtype, wide);
+      gpu::copy_corner(copy, weights.data, weights.rows, weights.columns, workspace_.stream());
+      weights = {copy.data, wide[0], wide[1]};
+    }
+    void* out = own(product.terms);
+    const Matrix operand{own(product.operand), p_.batch, product.operand.pitch};
+    const Product multiply(out, operand, backward_ ? weights : weights.t(), p_, workspace_);
+    return [=] { multiply(out, operand.data, weights.data); };
   }
 
   void launch(LoopArgs args) const {

@@ -64,7 +64,7 @@ double fused_seconds(const RnnProblem& p, TimeLoop loop) {
 
 double unfused_seconds(const RnnProblem& p) {
   const double launching = (p.projection ? 2 : 1) * (5e-6 + p.directions * 7e-6);
-  const double step = std::max(launching, stepwise_seconds(p, 3.3e-9));
+  const double step = std::max(launching, stepwise_seconds(p, 3.3e-9, true));
   return p.layers * 35e-6 + recurrent_seconds(p, step, 1.3 * step);
 }
 

@@ -192,7 +192,7 @@ constexpr double loading_seconds = 0.1, compiling_seconds = 3;
 
 /// It launches kernels in each step.
 Estimate standard_estimate(const RnnProblem& p) {
-  const double step = std::max(p.directions * 14e-6, stepwise_seconds(p, 1e-9));
+  const double step = std::max(p.directions * 14e-6, stepwise_seconds(p, 1e-9, false));
   return {60e-6 + recurrent_seconds(p, step, 1.2 * step), loading_seconds};
 }
 

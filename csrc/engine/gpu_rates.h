@@ -52,10 +52,10 @@ inline double recurrent_seconds(const RnnProblem& p, double step, double backwar
 }
 
 /// The GPU's seconds for one step of one layer, as products and then a pass over the units, of
-/// which each takes one multiprocessor `unit_seconds`.
-inline double stepwise_seconds(const RnnProblem& p, double unit_seconds) {
-  // Rows that are not a multiple of 16 bytes keep a product off the tensor cores.
-  const bool aligned = p.state() * width_of(p.dtype) % 16 == 0;
+/// which each takes one multiprocessor `unit_seconds`. Unless they are `padded`, rows that are not
+/// a multiple of 16 bytes keep a product off the tensor cores.
+inline double stepwise_seconds(const RnnProblem& p, double unit_seconds, bool padded) {
+  const bool aligned = padded || p.state() * width_of(p.dtype) % 16 == 0;
   const GpuRates rates(aligned ? Setting(p) : Setting{DType::float32, p.device});
   const auto product = [&](Index depth, Index columns) {
     return columns ? 5e-6 + 1.3 * rates.product(p.batch, depth, columns) : 0;
