@@ -45,9 +45,11 @@ __device__ void find_gradients(const ScoreRows<transposed>& rows, Scores& s, Sco
 }
 
 template <class P>
-__global__ void __launch_bounds__(block_threads)
-    attention_queries(const UNSPOOL_IN_PLACE AttentionArgs args, const bool resident) {
-  const Share<false> share(args, args.heads, args.queries, args.size, P::width);
+__global__ void __launch_bounds__(block_threads, P::width == 64 ? 3 : 1)
+    attention_queries(const UNSPOOL_IN_PLACE AttentionArgs args, const BlockOrder order,
+                      const bool resident) {
+  const Share<P, false> share(order);
+  if (!share.exists(args.batch)) return;
   const int kv_head = share.head / args.group;
   const Lengths lengths(args, share.b);
   const Source q(args.q, share.b, share.head, share.row, lengths.queries, args.size);
@@ -66,15 +68,16 @@ __global__ void __launch_bounds__(block_threads)
     find_gradients(rows, s, ds, key);
     key_tiles.apply(dq, ds, k, share.column, true, args);
   }
-  store_fragment({args.dq, share.b, share.head, share.row, args.queries, args.size}, share.column,
-                 rows, dq, args.scale, args.scale);
+  store_fragment<P>({args.dq, share.b, share.head, share.row, args.queries, args.size},
+                    share.column, rows, dq, args.scale, args.scale);
 }
 
 template <class P>
 __global__ void __launch_bounds__(block_threads)
-    attention_keys(const UNSPOOL_IN_PLACE AttentionArgs args, const bool resident) {
-  const Share<true> share(args, args.heads / args.group, args.keys, max(args.size, args.value_size),
-                          P::width);
+    attention_keys(const UNSPOOL_IN_PLACE AttentionArgs args, const BlockOrder order,
+                   const bool resident) {
+  const Share<P, true> share(order);
+  if (!share.exists(args.batch)) return;
   const Lengths lengths(args, share.b);
   const Source k(args.k, share.b, share.head, share.row, lengths.keys, args.size);
   const Source v(args.v, share.b, share.head, share.row, lengths.keys, args.value_size);
@@ -96,10 +99,10 @@ __global__ void __launch_bounds__(block_threads)
       key_tiles.apply(dk, ds, q, share.column, true, args);
     }
   }
-  store_fragment({args.dk, share.b, share.head, share.row, args.keys, args.size}, share.column,
-                 rows, dk, args.scale, args.scale);
-  store_fragment({args.dv, share.b, share.head, share.row, args.keys, args.value_size},
-                 share.column, rows, dv, args.gain, args.gain);
+  store_fragment<P>({args.dk, share.b, share.head, share.row, args.keys, args.size}, share.column,
+                    rows, dk, args.scale, args.scale);
+  store_fragment<P>({args.dv, share.b, share.head, share.row, args.keys, args.value_size},
+                    share.column, rows, dv, args.gain, args.gain);
 }
 
 }  // namespace
@@ -111,13 +114,8 @@ void launch_backward(const AttentionArgs& args, const Launch& launch) {
   gpu::check_launch("the attention kernel");
   with_products(args, launch, [&](auto products) {
     using P = decltype(products);
-    launch_tiles<P>(attention_queries<P>,
-                    count_shares(args, args.heads, args.queries, args.size, P::width), 2, args,
-                    launch);
-    launch_tiles<P>(attention_keys<P>,
-                    count_shares(args, args.heads / args.group, args.keys,
-                                 std::max(args.size, args.value_size), P::width),
-                    2, args, launch);
+    launch_tiles<P>(attention_queries<P>, false, args.size, 2, args, launch);
+    launch_tiles<P>(attention_keys<P>, true, std::max(args.size, args.value_size), 2, args, launch);
   });
 }
 

@@ -17,7 +17,8 @@ Matrices<Void> matrices(const View<Void>& t) {
 }
 
 Launch launch_of(const AttentionProblem& p, Stream stream) {
-  return {arithmetic_for(p), gpu::properties(p.device).shared_bytes, stream};
+  const gpu::Properties& gpu = gpu::properties(p.device);
+  return {arithmetic_for(p), gpu.shared_bytes, gpu.cache_bytes, p.bounded_right(), stream};
 }
 
 const std::int32_t* lengths_of(const AttentionProblem& p, const AttentionOperands& data,
@@ -74,11 +75,11 @@ class CudaAttention final : public AttentionEngine {
     const GpuRates rates(p);
     if (const auto plan = plan_pipeline(p, Sum::out)) {
       const double width = 2 * plan->size, height = plan->height;
-      const double rows = height * plan->owned * plan->tiles * p.batch * p.kv_heads;
+      const double rows = height * plan->owned * plan->order.tiles * p.batch * p.kv_heads;
       const double busy =
           1.3 * rates.multiplying(rows * std::ceil(visible_keys(p) / height) * height * width);
       const double moved = p.batch * (p.heads * p.queries + p.kv_heads * p.keys) * width;
-      const double longest = visible_keys(p) / int{plan->splits} * (4e-9 + width * 30e-12);
+      const double longest = visible_keys(p) / int{plan->order.splits} * (4e-9 + width * 30e-12);
       const double masking = p.masked() ? 2 : 1;
       return {(p.training ? 4.5 : 1) *
               (8e-6 + std::max(masking * std::max(busy, longest), rates.moving(moved)))};

@@ -13,8 +13,10 @@ namespace {
 
 template <class P>
 __global__ void __launch_bounds__(block_threads, P::width == 64 ? 4 : 3)
-    attention_forward(const UNSPOOL_IN_PLACE AttentionArgs args, const bool resident) {
-  const Share<false> share(args, args.heads, args.queries, args.value_size, P::width);
+    attention_forward(const UNSPOOL_IN_PLACE AttentionArgs args, const BlockOrder order,
+                      const bool resident) {
+  const Share<P, false> share(order);
+  if (!share.exists(args.batch)) return;
   const int kv_head = share.head / args.group;
   const Lengths lengths(args, share.b);
   const Source q(args.q, share.b, share.head, share.row, lengths.queries, args.size);
@@ -42,9 +44,9 @@ __global__ void __launch_bounds__(block_threads, P::width == 64 ? 4 : 3)
       args.softmax[rows.index(half, rows.position[half])] = results[half];
     }
   }
-  store_fragment({args.out, share.b, share.head, share.row, args.queries, args.value_size},
-                 share.column, rows, out, args.gain * results[0].inverse_sum,
-                 args.gain * results[1].inverse_sum);
+  store_fragment<P>({args.out, share.b, share.head, share.row, args.queries, args.value_size},
+                    share.column, rows, out, args.gain * results[0].inverse_sum,
+                    args.gain * results[1].inverse_sum);
 }
 
 }  // namespace
@@ -52,8 +54,7 @@ __global__ void __launch_bounds__(block_threads, P::width == 64 ? 4 : 3)
 void launch_forward(const AttentionArgs& args, const Launch& launch) {
   with_products(args, launch, [&](auto products) {
     using P = decltype(products);
-    const Index blocks = count_shares(args, args.heads, args.queries, args.value_size, P::width);
-    launch_tiles<P>(attention_forward<P>, blocks, 1, args, launch);
+    launch_tiles<P>(attention_forward<P>, false, args.value_size, 1, args, launch);
   });
 }
 

@@ -66,7 +66,8 @@ struct AttentionArgs {
 
 struct Launch {
   Arithmetic arithmetic;
-  Index shared_bytes_limit;
+  Index shared_bytes_limit, cache_bytes;
+  bool causal;
   Stream stream;
 };
 

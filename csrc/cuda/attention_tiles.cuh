@@ -1,6 +1,7 @@
 // What the general attention kernels share: moving tiles, and launching.
 #pragma once
 
+#include "cuda/attention_order.h"
 #include "cuda/copies.cuh"
 #include "cuda/launch.h"
 #include "cuda/tile_products.cuh"
@@ -24,43 +25,60 @@ struct Band {
 };
 using Source = Band<const void>;
 
+/// Before sm_80 plain FMA serves every type, and tiles of floats are filled from 16 bits too.
+template <class P>
+__device__ DType stored_dtype(const AttentionArgs& args) {
+  return own_architecture < 80 ? args.dtype : P::dtype;
+}
+
+__device__ inline float as_tf32(float x) { return __uint_as_float(round_to_tf32(x)); }
+
+/// All of a thread's words are under way at once, since a block may be alone on its multiprocessor.
+template <class P>
+__device__ void load_words(typename P::Element* tile, const Source& from, int column) {
+  using Element = typename P::Element;
+  constexpr int words = P::width / P::lanes, rows_a_pass = block_threads / words;
+  const int first = threadIdx.x / words, c = threadIdx.x % words * P::lanes;
+  const int rows = column + c < from.columns ? from.rows - first : 0;
+  const auto word = [&](int r) -> float4& {
+    return *reinterpret_cast<float4*>(tile + (first + r) * P::pitch + c);
+  };
+  const Element* source =
+      static_cast<const Element*>(from.data) + from.first + first * from.row_stride + column + c;
+#pragma unroll 8
+  for (int r = 0; r < tile_rows; r += rows_a_pass, source += rows_a_pass * from.row_stride) {
+    if constexpr (own_architecture >= 80) {
+      copy_later(shared_address(&word(r)), source, r < rows);
+    } else {
+      word(r) = r < rows ? *reinterpret_cast<const float4*>(source) : float4{};
+    }
+  }
+  if constexpr (P::is_tf32) {
+    await_own_copies();
+#pragma unroll 4
+    for (int r = 0; r < tile_rows; r += rows_a_pass) {
+      const float4 w = word(r);
+      word(r) = {as_tf32(w.x), as_tf32(w.y), as_tf32(w.z), as_tf32(w.w)};
+    }
+  }
+}
+
 /// Fills a tile from `column` on. It is ready after `await_tiles`.
 template <class P>
 __device__ void load_tile(typename P::Element* tile, const Source& from, int column,
                           const AttentionArgs& args) {
   using Element = typename P::Element;
-  constexpr bool as_float = std::is_same_v<Element, float>;
-  const bool whole_words =
-      args.aligned && from.columns % P::lanes == 0 && (!as_float || args.dtype == DType::float32);
-  if (whole_words) {
-    constexpr int words = P::width / P::lanes, rows_a_pass = block_threads / words;
-    const int c = threadIdx.x % words * P::lanes;
-#pragma unroll 4
-    for (int r = threadIdx.x / words; r < tile_rows; r += rows_a_pass) {
-      const bool exists = r < from.rows && column + c < from.columns;
-      const auto source = [&] {
-        return static_cast<const Element*>(from.data) + from.first + r * from.row_stride + column +
-               c;
-      };
-      if constexpr (as_float) {
-        float4 word = {};
-        if (exists) word = *reinterpret_cast<const float4*>(source());
-        word = {P::round(word.x), P::round(word.y), P::round(word.z), P::round(word.w)};
-        *reinterpret_cast<float4*>(tile + r * P::pitch + c) = word;
-      } else {
-        copy_later(shared_address(tile + r * P::pitch + c), source(), exists);
-      }
-    }
-    return;
-  }
+  if (args.aligned && from.columns % P::lanes == 0 && stored_dtype<P>(args) == P::dtype)
+    return load_words<P>(tile, from, column);
 #pragma unroll 1
   for (int i = threadIdx.x; i < tile_rows * P::width; i += block_threads) {
     const int r = i / P::width, c = i % P::width;
     Element value = 0;
     if (r < from.rows && column + c < from.columns) {
       const Index at = from.first + r * from.row_stride + column + c;
-      if constexpr (as_float) {
-        value = P::round(gpu::load_float(from.data, args.dtype, at));
+      if constexpr (P::dtype == DType::float32) {
+        value = gpu::load_float(from.data, stored_dtype<P>(args), at);
+        if constexpr (P::is_tf32) value = as_tf32(value);
       } else {
         value = static_cast<const Element*>(from.data)[at];
       }
@@ -69,24 +87,28 @@ __device__ void load_tile(typename P::Element* tile, const Source& from, int col
   }
 }
 
-template <class P>
-__device__ void await_tiles() {
-  std::is_same_v<typename P::Element, float> ? __syncthreads() : await_copies();
+__device__ inline void await_tiles() {
+  if constexpr (own_architecture >= 80) await_own_copies();
+  __syncthreads();
 }
 
 /// Writes a fragment, times a factor for each of the lane's two rows, from `column` on. Rows that
 /// see nothing get zeros.
-template <int Width, bool transposed>
+template <class P, bool transposed>
 __device__ void store_fragment(const Band<void>& to, int column, const ScoreRows<transposed>& rows,
-                               const Fragment<Width>& values, float upper, float lower) {
+                               const Fragment<P::width>& values, float upper, float lower) {
+  const int first = column + column_of(0, 0);
 #pragma unroll
-  for (int n = 0; n < Width / 8; ++n) {
+  for (int half = 0; half < 2; ++half) {
+    const int r = row_of(2 * half), columns = r < to.rows ? to.columns - first : 0;
+    const Index start = to.first + r * to.row_stride + first;
+    const bool blind = rows.is_blind(half);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int r = row_of(i), c = column + column_of(n, i);
-      if (r >= to.rows || c >= to.columns) continue;
-      gpu::store_float(to.data, rows.args.dtype, to.first + r * to.row_stride + c,
-                       rows.is_blind(i / 2) ? 0 : values.at[n][i] * (i < 2 ? upper : lower));
+    for (int i = 0; i < P::width / 4; ++i) {
+      const int c = i / 2 * 8 + i % 2;
+      const float value = values.at[i / 2][2 * half + i % 2] * (half ? lower : upper);
+      if (c < columns)
+        gpu::store_float(to.data, stored_dtype<P>(rows.args), start + c, blind ? 0 : value);
     }
   }
 }
@@ -113,7 +135,7 @@ struct TilePair {
       __syncthreads();
       if (!own_loaded) load_tile<P>(own, a, column, args);
       load_tile<P>(other, b, column, args);
-      await_tiles<P>();
+      await_tiles();
       P::scores(s, own, other, min(P::width, a.columns - column));
     }
     own_loaded = resident;
@@ -126,39 +148,20 @@ struct TilePair {
     if (!loaded || !resident) {
       __syncthreads();
       load_tile<P>(other, b, column, args);
-      await_tiles<P>();
+      await_tiles();
     }
     P::apply(out, p, other);
   }
 };
 
 /// A block's share of the work: one tile of rows of one head, and one slice of the output columns.
-/// Under a causal mask several heads run together, and their tiles that see most come first, so
-/// that each multiprocessor gets some long ones and some short ones.
-template <bool transposed>
-struct Share {
-  /// Of all the heads that run together. What they stream must stay in the L2 cache.
-  static constexpr int most_rows = 1 << 14;
-  int b, head, row, column;
+template <class P, bool transposed>
+struct Share : BlockPlace<transposed, true> {
+  const int row = this->tile * tile_rows, column = this->split * P::width;
 
-  __device__ Share(const AttentionArgs& args, int heads, int length, int columns, int width) {
-    const unsigned slices = (columns + width - 1) / width;
-    const unsigned tiles = (length + tile_rows - 1) / tile_rows, a_head = slices * tiles;
-    const unsigned most = args.right ? 1 : max(1, most_rows / max(args.queries, args.keys));
-    const unsigned first = blockIdx.x / a_head / most * most;
-    const unsigned together = min(gridDim.x / a_head - first, most);
-    const unsigned place = blockIdx.x - first * a_head, turn = place / together / slices;
-    column = place / together % slices * width;
-    row = (transposed ? turn : tiles - 1 - turn) * tile_rows;
-    head = (first + place % together) % heads;
-    b = (first + place % together) / heads;
-  }
+  __device__ explicit Share(const BlockOrder& order)
+      : BlockPlace<transposed, true>(order, blockIdx.x) {}
 };
-
-inline Index count_shares(const AttentionArgs& args, int heads, int length, int columns,
-                          int width) {
-  return Index{args.batch} * heads * ceil_div(length, tile_rows) * ceil_div(columns, width);
-}
 
 /// Whether any of the block's rows sees a part of the tile from `first` on.
 template <bool transposed>
@@ -185,16 +188,25 @@ void with_products(const AttentionArgs& args, const Launch& launch, Run run) {
   }
 }
 
-/// Launches a kernel that would like `pairs` pairs of tiles.
+/// Launches a kernel that sums so many `columns`, for keys if `transposed` and else for queries. It
+/// would like `pairs` pairs of tiles.
 template <class P>
-void launch_tiles(void (*kernel)(AttentionArgs, bool), Index blocks, int pairs,
-                  const AttentionArgs& args, const Launch& launch) {
+void launch_tiles(void (*kernel)(AttentionArgs, BlockOrder, bool), bool transposed, int columns,
+                  int pairs, const AttentionArgs& args, const Launch& launch) {
+  BlockOrder order;
+  order.heads = transposed ? args.heads / args.group : args.heads;
+  order.tiles = narrow(ceil_div(transposed ? args.keys : args.queries, tile_rows));
+  order.splits = narrow(ceil_div(columns, P::width));
+  const Index streamed_rows = transposed ? Index{args.queries} * args.group : args.keys;
+  const Index row_bytes = (Index{args.size} + args.value_size) * width_of(args.dtype);
+  order.join_heads(args.batch, streamed_rows * row_bytes, launch.cache_bytes, launch.causal);
+
   constexpr int pair_bytes = 2 * P::elements * sizeof(typename P::Element);
-  const int most = pairs * pair_bytes <= launch.shared_bytes_limit ? pairs : 1;
-  const bool resident = most == pairs && std::max(args.size, args.value_size) <= P::width;
+  const bool resident = pairs * pair_bytes <= launch.shared_bytes_limit &&
+                        std::max(args.size, args.value_size) <= P::width;
   allow_shared_memory(reinterpret_cast<const void*>(kernel));
-  kernel<<<static_cast<unsigned>(blocks), block_threads, (resident ? pairs : 1) * pair_bytes,
-           launch.stream.handle()>>>(args, resident);
+  kernel<<<static_cast<unsigned>(order.blocks(args.batch)), block_threads,
+           (resident ? pairs : 1) * pair_bytes, launch.stream.handle()>>>(args, order, resident);
   gpu::check_launch("the attention kernel");
 }
 

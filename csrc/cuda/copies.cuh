@@ -22,12 +22,17 @@ __device__ inline void show_writes() {
 #endif
 }
 
-/// All threads of the block wait for their copies, which the tensor cores may then read. The latest
-/// group may be left `running`.
+/// This thread waits for its copies. The latest group may be left `running`.
 template <int running = 0>
-__device__ void await_copies() {
+__device__ void await_own_copies() {
   group_copies();
   UNSPOOL_SM80("cp.async.wait_group %0;" ::"n"(running) : "memory");
+}
+
+/// All threads of the block do so, and the tensor cores may then read what was copied.
+template <int running = 0>
+__device__ void await_copies() {
+  await_own_copies<running>();
   show_writes();
   __syncthreads();
 }

@@ -20,6 +20,12 @@
 
 namespace unspool::cuda {
 
+#ifdef __CUDA_ARCH__
+constexpr int own_architecture = __CUDA_ARCH__ / 10;
+#else
+constexpr int own_architecture = 0;
+#endif
+
 constexpr unsigned whole_warp = 0xffffffffu;
 
 __device__ inline int lane() { return threadIdx.x % 32; }

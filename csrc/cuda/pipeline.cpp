@@ -72,8 +72,8 @@ void pipelined_forward(AttentionArgs args, Pipeline& plan, const Attention::Forw
   WholePackets rows(workspace);
   args.q = rows.input(data.q), args.k = rows.input(data.k), args.v = rows.input(data.v);
   args.out = rows.output(data.out);
-  if (plan.splits > 1) {
-    const Index parts = Index{args.batch} * args.heads * args.queries * plan.splits;
+  if (plan.order.splits > 1) {
+    const Index parts = Index{args.batch} * args.heads * args.queries * plan.order.splits;
     plan.partial_out = workspace.take<float>(parts * (plan.size + 2));
     plan.partial_softmax = reinterpret_cast<Softmax*>(plan.partial_out + parts * plan.size);
   }

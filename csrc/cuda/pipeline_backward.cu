@@ -57,10 +57,10 @@ __global__ void __launch_bounds__(most_threads(size, height),
     sum_queries(const UNSPOOL_IN_PLACE AttentionArgs args, const UNSPOOL_IN_PLACE Pipeline plan) {
   using Block = PipelineBlock<arithmetic, Sum::dq, size, height, plain>;
   using Products = typename Block::Products;
-  const Place<Sum::dq> place(plan);
+  const Place<Sum::dq> place(plan.order, blockIdx.x);
   await_last_kernel();
   admit_next_kernel();
-  if (!place.exists(args)) return;
+  if (!place.exists(args.batch)) return;
   const Block block(args, plan, place);
   if (block.count > 0) {
     block.load_own(0, args.q, args.size);
@@ -99,9 +99,9 @@ __global__ void __launch_bounds__(most_threads(size, height),
   using Block = PipelineBlock<arithmetic, Sum::dk_and_dv, size, height, plain>;
   using Products = typename Block::Products;
   constexpr bool divided = divides_sums(Sum::dk_and_dv, size);
-  const Place<Sum::dk_and_dv> place(plan);
+  const Place<Sum::dk_and_dv> place(plan.order, blockIdx.x);
   await_last_kernel();
-  if (!place.exists(args)) return;
+  if (!place.exists(args.batch)) return;
   Block block(args, plan, place);
   const auto recalled = [&](int turn) { return block.stage(turn) + 2 * Block::Streamed::bytes; };
   const auto load = [&](int turn, int head, int tile) {
@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(most_threads(size, height),
                query < block.lengths.queries);
   };
   const int turns = block.count * args.group;
-  int head = place.key_head * args.group, tile = 0;
+  int head = place.head * args.group, tile = 0;
   if (turns > 0) {
     block.load_own(0, args.k, args.size);
     block.load_own(1, args.v, args.value_size);

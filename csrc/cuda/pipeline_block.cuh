@@ -6,41 +6,14 @@
 
 namespace unspool::cuda {
 
-#ifdef __CUDA_ARCH__
-constexpr int own_architecture = __CUDA_ARCH__ / 10;
-#else
-constexpr int own_architecture = 0;
-#endif
-
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 constexpr bool has_bulk_copies = true;
 #else
 constexpr bool has_bulk_copies = false;
 #endif
 
-/// Where a block lies in the grid. Among the heads that run together, the tiles that see most under
-/// a causal mask come first.
 template <Sum sum>
-struct Place {
-  int b, key_head, tile, split = 0;
-
-  __device__ explicit Place(const Pipeline& plan) {
-    int rest = blockIdx.x;
-    const auto take = [&](const Divider& by) {
-      const int part = rest % by;
-      rest = rest / by;
-      return part;
-    };
-    if (sum == Sum::out) split = take(plan.splits);
-    const int head = take(plan.together), turn = take(plan.tiles);
-    rest = rest * plan.together + head;
-    key_head = take(plan.heads), b = rest;
-    tile = sum == Sum::dk_and_dv ? turn : plan.tiles - 1 - turn;
-  }
-
-  /// The last heads to run together may be fewer than the others.
-  __device__ bool exists(const AttentionArgs& args) const { return b < args.batch; }
-};
+using Place = BlockPlace<sum == Sum::dk_and_dv, sum == Sum::out>;
 
 /// A block's share of the work, and its shared memory: the tiles that it owns, and then two stages
 /// of two streaming tiles.
@@ -67,14 +40,14 @@ class PipelineBlock {
         place(place),
         lengths(args, place.b),
         first_row((place.tile * owned() + owner()) * height),
-        rows(args, lengths, place.key_head * fold(), first_row, fold()) {
+        rows(args, lengths, place.head * fold(), first_row, fold()) {
     const int first = place.tile * owned() * height;
     seen_ = sight_of<transposed>(args, lengths, first / fold(),
                                  (first + owned() * height - 1) / fold());
     if (args.segments) narrow_to_segments();
     count = static_cast<unsigned>(max(0, seen_.end - seen_.begin) + width - 1) / width;
-    if (sum == Sum::out && plan.splits > 1) {
-      const int each = (count + plan.splits - 1) / plan.splits;
+    if (sum == Sum::out && plan.order.splits > 1) {
+      const int each = (count + plan.order.splits - 1) / plan.order.splits;
       seen_.begin += place.split * each * width;
       count = min(each, count - place.split * each);
     }
@@ -138,7 +111,7 @@ class PipelineBlock {
   template <class Void>
   __device__ auto* own_row(const Matrices<Void>& m, int row) const {
     const int all = first_row + row;
-    return row_in(m, place.key_head * fold() + all % fold(), all / fold());
+    return row_in(m, place.head * fold() + all % fold(), all / fold());
   }
 
   __device__ __forceinline__ void load_own(int kind, const Matrices<const void>& m,
@@ -163,7 +136,7 @@ class PipelineBlock {
   }
 
   __device__ __forceinline__ void load_keys_or_values(int tile, int kind) const {
-    load_streamed(tile, kind, kind ? args.v : args.k, place.key_head, position(tile),
+    load_streamed(tile, kind, kind ? args.v : args.k, place.head, position(tile),
                   kind ? args.value_size : args.size);
   }
 

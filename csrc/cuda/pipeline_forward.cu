@@ -13,10 +13,10 @@ __global__ void __launch_bounds__(most_threads(size, height),
     attend(const UNSPOOL_IN_PLACE AttentionArgs args, const UNSPOOL_IN_PLACE Pipeline plan) {
   using Block = PipelineBlock<arithmetic, Sum::out, size, height, plain>;
   using Products = typename Block::Products;
-  const Place<Sum::out> place(plan);
+  const Place<Sum::out> place(plan.order, blockIdx.x);
   await_last_kernel();
-  if (plan.splits > 1) admit_next_kernel();
-  if (!place.exists(args)) return;
+  if (plan.order.splits > 1) admit_next_kernel();
+  if (!place.exists(args.batch)) return;
   const Block block(args, plan, place);
   const auto& rows = block.rows;
   Fragment<size> out;
@@ -59,18 +59,18 @@ __global__ void __launch_bounds__(most_threads(size, height),
   const Softmax results[] = {softmax.result(0), softmax.result(1)};
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    Softmax* recorded = plan.splits > 1 ? plan.partial_softmax : args.softmax;
+    Softmax* recorded = plan.order.splits > 1 ? plan.partial_softmax : args.softmax;
     if (!recorded || rows.position[half] >= args.queries) continue;
-    const Index row = rows.index(half, rows.position[half]) * plan.splits + place.split;
+    const Index row = rows.index(half, rows.position[half]) * plan.order.splits + place.split;
     if (lane() % 4 == 0) recorded[row] = results[half];
-    if (plan.splits == 1) continue;
+    if (plan.order.splits == 1) continue;
 #pragma unroll
     for (int n = 0; n < size / 8; ++n) {
       *reinterpret_cast<float2*>(plan.partial_out + row * size + column_of(n, 0)) = {
           out.at[n][2 * half], out.at[n][2 * half + 1]};
     }
   }
-  if (plan.splits == 1)
+  if (plan.order.splits == 1)
     block.store(0, args.out, args.value_size, out, args.gain * results[0].inverse_sum,
                 args.gain * results[1].inverse_sum);
 }
@@ -78,13 +78,13 @@ __global__ void __launch_bounds__(most_threads(size, height),
 /// Joins the results of the blocks that divided the keys. A warp takes 32 columns of a query.
 __global__ void join(const AttentionArgs args, const Pipeline plan) {
   await_last_kernel();
-  const Index row = blockIdx.x, first = row * plan.splits;
-  const Softmax own = lane() < plan.splits ? plan.partial_softmax[first + lane()] : Softmax{};
+  const Index row = blockIdx.x, first = row * plan.order.splits;
+  const Softmax own = lane() < plan.order.splits ? plan.partial_softmax[first + lane()] : Softmax{};
   float parts[most_splits];
 #pragma unroll
   for (int split = 0; split < most_splits; ++split) {
     parts[split] =
-        split < plan.splits ? plan.partial_out[(first + split) * plan.size + threadIdx.x] : 0;
+        split < plan.order.splits ? plan.partial_out[(first + split) * plan.size + threadIdx.x] : 0;
   }
   float most = own.inverse_sum == 0 ? -INFINITY : own.max;
 #pragma unroll
@@ -116,7 +116,7 @@ void launch_pipeline_forward<arithmetic>(const AttentionArgs& args, const Pipeli
                                          Stream stream) {
   launch_pipeline(args, plan, stream,
                   [](auto size, auto height, auto plain) { return attend<size, height, plain>; });
-  if (plan.splits > 1)
+  if (plan.order.splits > 1)
     launch_on(join, args.batch * args.heads * args.queries, plan.size, 0, args, plan, stream);
 }
 

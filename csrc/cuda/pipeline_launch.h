@@ -7,7 +7,7 @@
 // never wait for each other, and no sum is atomic, so every run gives the same bits.
 #pragma once
 
-#include "cuda/divider.h"
+#include "cuda/attention_order.h"
 #include "cuda/tensor_map.h"
 
 namespace unspool::cuda {
@@ -52,11 +52,9 @@ struct Pipeline {
   int size, height, owned;
   /// So many neighbouring heads of queries, which have the same keys, are taken as one long one.
   Divider fold;
-  /// The heads of keys, the blocks that each needs, and the heads whose blocks run close together.
-  Divider heads, tiles, together;
-  /// Forward, so many blocks may divide the keys. Their results then go to these arrays, which are
-  /// [batch, heads, queries, splits] and that by `size`.
-  Divider splits;
+  /// Its heads are those of keys. Forward, its splits may divide the keys. Their results then go to
+  /// these arrays, which are [batch, heads, queries, splits] and that by `size`.
+  BlockOrder order;
   Softmax* partial_softmax;
   float* partial_out;
   int threads, shared_bytes;

@@ -29,7 +29,7 @@ std::optional<Pipeline> plan_pipeline(const AttentionProblem& p, Sum sum) {
   Pipeline plan{};
   plan.size = *size, plan.height = height;
   plan.fold = transposed ? 1 : narrow(p.group());
-  plan.heads = narrow(p.kv_heads);
+  plan.order.heads = narrow(p.kv_heads);
   const Index heads = p.batch * p.kv_heads;
   const Index rows = transposed ? p.keys : p.queries * plan.fold,
               others = transposed ? p.queries : p.keys;
@@ -47,22 +47,19 @@ std::optional<Pipeline> plan_pipeline(const AttentionProblem& p, Sum sum) {
                    : 1;
   plan.threads = (divided ? 2 : plan.owned) * team_threads(height);
   plan.shared_bytes = narrow(bytes(plan.owned));
-  plan.tiles = narrow(ceil_div(rows, plan.owned * height));
-  // Heads run together as far as their streaming rows stay in the cache. A causal mask wants many,
-  // so that the long blocks start early. Otherwise few do best.
-  const Index cache_bytes = p.bounded_right() ? gpu.cache_bytes * 5 / 8 : gpu.cache_bytes / 12;
+  plan.order.tiles = narrow(ceil_div(rows, plan.owned * height));
   const Index streamed_bytes = others * (transposed ? p.group() : 1) * plan.size * 4;
-  const Index sections = ceil_div(heads, std::max<Index>(1, cache_bytes / streamed_bytes));
-  plan.together = narrow(ceil_div(heads, sections));
+  plan.order.join_heads(p.batch, streamed_bytes, gpu.cache_bytes, p.bounded_right());
 
   // Few queries over many keys would leave the GPU idle too.
   const Index resident =
       gpu.multiprocessors * std::clamp<Index>(gpu.shared_bytes / plan.shared_bytes, 1, 2);
   const Index most = std::min<Index>(most_splits, static_cast<Index>(visible_keys(p)) / width);
-  plan.splits = sum == Sum::out && most > 3
-                    ? narrow(std::clamp<Index>(resident / (heads * plan.tiles), 1, most))
-                    : 1;
-  const Index blocks = sections * plan.together * plan.tiles * plan.splits;
+  plan.order.splits =
+      sum == Sum::out && most > 3
+          ? narrow(std::clamp<Index>(resident / (heads * plan.order.tiles), 1, most))
+          : 1;
+  const Index blocks = plan.order.blocks(p.batch);
   if (blocks > largest) return {};
   plan.blocks = static_cast<unsigned>(blocks);
   return plan;

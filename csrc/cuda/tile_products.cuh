@@ -19,20 +19,21 @@ template <Arithmetic arithmetic, int Width>
 struct Products;
 
 /// Rows are padded by 16 bytes, which spreads the rows that are read together over the banks.
-template <class Stored, int Width>
+template <Arithmetic arithmetic, int Width>
 struct Tiles {
-  using Element = Stored;
+  static constexpr DType dtype =
+      arithmetic == Arithmetic::fma ? DType::float32 : dtype_of(arithmetic);
+  using Element = std::conditional_t<dtype == DType::float32, float, std::uint16_t>;
   static constexpr int width = Width;
   static constexpr int lanes = 16 / sizeof(Element);
   static constexpr int pitch = Width + lanes;
   static constexpr int elements = tile_rows * pitch;
+  static constexpr bool is_tf32 = arithmetic == Arithmetic::tf32;
 };
 
 template <int Width>
-struct Products<Arithmetic::fma, Width> : Tiles<float, Width> {
-  using Tiles<float, Width>::pitch;
-
-  __device__ static float round(float x) { return x; }
+struct Products<Arithmetic::fma, Width> : Tiles<Arithmetic::fma, Width> {
+  using Tiles<Arithmetic::fma, Width>::pitch;
 
   __device__ static void scores(Scores& s, const float* a, const float* b, int depth) {
     const auto four = [](const float* at) { return *reinterpret_cast<const float4*>(at); };
@@ -71,62 +72,21 @@ struct Products<Arithmetic::fma, Width> : Tiles<float, Width> {
   }
 };
 
-template <int Width>
-struct Products<Arithmetic::tf32, Width> : Tiles<float, Width> {
-  using Tiles<float, Width>::pitch;
-
-  __device__ static float round(float x) { return __uint_as_float(round_to_tf32(x)); }
-
-  __device__ static void add(float (&c)[4], float a0, float a1, float a2, float a3, float b0,
-                             float b1) {
-    const unsigned a[] = {__float_as_uint(a0), __float_as_uint(a1), __float_as_uint(a2),
-                          __float_as_uint(a3)};
-    mma<Arithmetic::tf32>(c, a, __float_as_uint(b0), __float_as_uint(b1));
-  }
-
-  __device__ static void scores(Scores& s, const float* a, const float* b, int depth) {
-    const float* upper = a + row_of(0) * pitch + lane() % 4;
-    const float* lower = upper + 8 * pitch;
-#pragma unroll 1
-    for (int k = 0; k < depth; k += 8) {
-#pragma unroll
-      for (int n = 0; n < tile_rows / 8; ++n) {
-        const float* column = b + (n * 8 + lane() / 4) * pitch + lane() % 4 + k;
-        add(s.at[n], upper[k], lower[k], upper[k + 4], lower[k + 4], column[0], column[4]);
-      }
-    }
-  }
-
-  /// The instruction wants depths t and t + 4 of a lane that holds 2t and 2t + 1. A sum does not
-  /// mind the order, so b's rows are read in the order that p already has.
-  __device__ static void apply(Fragment<Width>& out, const Scores& p, const float* b) {
-#pragma unroll
-    for (int k = 0; k < tile_rows / 8; ++k) {
-      const float a[] = {round(p.at[k][0]), round(p.at[k][2]), round(p.at[k][1]),
-                         round(p.at[k][3])};
-      const float* rows = b + column_of(k, 0) * pitch + lane() / 4;
-#pragma unroll
-      for (int n = 0; n < Width / 8; ++n) {
-        add(out.at[n], a[0], a[1], a[2], a[3], rows[n * 8], rows[n * 8 + pitch]);
-      }
-    }
-  }
-};
-
-/// float16 and bfloat16.
+/// In bytes, the tensor cores take the operands of the scores alike in every type.
 template <Arithmetic arithmetic, int Width>
-struct Products : Tiles<std::uint16_t, Width> {
-  using Tiles<std::uint16_t, Width>::pitch;
+struct TensorTiles : Tiles<arithmetic, Width> {
+  using typename Tiles<arithmetic, Width>::Element;
+  using Tiles<arithmetic, Width>::lanes;
+  using Tiles<arithmetic, Width>::pitch;
 
   template <bool transposed>
-  __device__ static void load(unsigned (&r)[4], const std::uint16_t* corner) {
-    load_block<transposed>(r, shared_address(corner + lane() % 16 * pitch + lane() / 16 * 8));
+  __device__ static void load(unsigned (&r)[4], const Element* corner) {
+    load_block<transposed>(r, shared_address(corner + lane() % 16 * pitch + lane() / 16 * lanes));
   }
 
-  __device__ static void scores(Scores& s, const std::uint16_t* a, const std::uint16_t* b,
-                                int depth) {
+  __device__ static void scores(Scores& s, const Element* a, const Element* b, int depth) {
 #pragma unroll 2
-    for (int k = 0; k < depth; k += 16) {
+    for (int k = 0; k < depth; k += 2 * lanes) {
       unsigned x[4] = {}, y[4] = {};
       load<false>(x, a + warp_row() * pitch + k);
 #pragma unroll
@@ -137,6 +97,33 @@ struct Products : Tiles<std::uint16_t, Width> {
       }
     }
   }
+};
+
+template <int Width>
+struct Products<Arithmetic::tf32, Width> : TensorTiles<Arithmetic::tf32, Width> {
+  using Tiles<Arithmetic::tf32, Width>::pitch;
+
+  /// The instruction wants depths t and t + 4 of a lane that holds 2t and 2t + 1. A sum does not
+  /// mind the order, so b's rows are read in the order that p already has.
+  __device__ static void apply(Fragment<Width>& out, const Scores& p, const float* b) {
+#pragma unroll
+    for (int k = 0; k < tile_rows / 8; ++k) {
+      const unsigned a[] = {round_to_tf32(p.at[k][0]), round_to_tf32(p.at[k][2]),
+                            round_to_tf32(p.at[k][1]), round_to_tf32(p.at[k][3])};
+      const float* rows = b + column_of(k, 0) * pitch + lane() / 4;
+#pragma unroll
+      for (int n = 0; n < Width / 8; ++n) {
+        mma<Arithmetic::tf32>(out.at[n], a, __float_as_uint(rows[n * 8]),
+                              __float_as_uint(rows[n * 8 + pitch]));
+      }
+    }
+  }
+};
+
+/// float16 and bfloat16.
+template <Arithmetic arithmetic, int Width>
+struct Products : TensorTiles<arithmetic, Width> {
+  using Tiles<arithmetic, Width>::pitch;
 
   __device__ static void apply(Fragment<Width>& out, const Scores& p, const std::uint16_t* b) {
     Rounded<arithmetic, tile_rows> rounded;
@@ -146,7 +133,7 @@ struct Products : Tiles<std::uint16_t, Width> {
 #pragma unroll
       for (int n = 0; n < Width / 8; n += 2) {
         unsigned y[4] = {};
-        load<true>(y, b + k * pitch + n * 8);
+        Products::template load<true>(y, b + k * pitch + n * 8);
         mma<arithmetic>(out.at[n], rounded.at[k / 16], y[0], y[1]);
         mma<arithmetic>(out.at[n + 1], rounded.at[k / 16], y[2], y[3]);
       }

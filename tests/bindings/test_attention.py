@@ -10,9 +10,10 @@ from targets import ATTENTION, CPU, CUDNN_FIRST, HALVES, Target, each, error, on
 import unspool
 
 FUSED, PIPELINED = each("cudnn", *HALVES), each("cuda", *HALVES)
+TF32 = Target("cuda", tf32=True)
 
 
-@on(ATTENTION)
+@on([*ATTENTION, TF32])
 @pytest.mark.parametrize("seed", range(48))
 def test_random_problem(target, seed):
     verify(Attention.random(seed), target)
@@ -61,7 +62,7 @@ def test_awkward_shape(target, queries, keys, size):
     verify(Attention(queries=queries, keys=keys, size=size, value_size=size), target)
 
 
-@on([*each("cuda", "float32", *HALVES), Target("cuda", tf32=True)])
+@on([*each("cuda", "float32", *HALVES), TF32])
 @pytest.mark.parametrize("size", [32, 72, 136, 264], ids=["narrow", "wide", "split", "sliced"])
 @pytest.mark.parametrize("dropout", [0, 0.25])
 def test_three_tiles_each_way(target, size, dropout):
@@ -80,6 +81,12 @@ def test_enough_tiles_to_fill_the_gpu(target, size):
     """Only then do two teams share a block."""
     options = {"causal": size % 16 == 0, "kv_lengths": [200, 0, 63, 129] * 9}
     verify(Attention(36, 4, 2, 150, 200, size, size, options=options), target)
+
+
+@on([Target("cuda"), TF32])
+def test_heads_run_together_in_unequal_sections(target):
+    """Their keys are too many for one section, so some blocks of the last have no head."""
+    verify(Attention(1, 23, 23, 600, 600, 64, 64), target)
 
 
 @on(PIPELINED)

@@ -14,6 +14,7 @@ unspool_test(test_limits unspool_settings
   "${PROJECT_SOURCE_DIR}/csrc/cudnn/limits.cpp" "${PROJECT_SOURCE_DIR}/csrc/engine/packing.cpp")
 unspool_test(test_plans unspool_settings "${PROJECT_SOURCE_DIR}/csrc/cuda/sweep_cost.cpp"
   "${PROJECT_SOURCE_DIR}/csrc/cuda/sweep_plan.cpp" "${PROJECT_SOURCE_DIR}/csrc/cuda/tile_plan.cpp")
+unspool_test(test_block_order unspool_settings)
 unspool_test(test_tuner unspool_settings "${PROJECT_SOURCE_DIR}/csrc/core/tuner.cpp")
 
 function(unspool_layers_test name root)
