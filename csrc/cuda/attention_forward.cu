@@ -12,7 +12,7 @@ namespace unspool::cuda {
 namespace {
 
 template <class P>
-__global__ void __launch_bounds__(block_threads, P::width == 64 ? 4 : 3)
+__global__ void __launch_bounds__(block_threads, P::is_tf32&& P::width == 64 ? 4 : 3)
     attention_forward(const UNSPOOL_IN_PLACE AttentionArgs args, const BlockOrder order,
                       const bool resident) {
   const Share<P, false> share(order);

@@ -31,44 +31,65 @@ struct Tiles {
   static constexpr bool is_tf32 = arithmetic == Arithmetic::tf32;
 };
 
+/// Reading shared memory is the bound here. So during a product, two lanes that are four apart pool
+/// their four rows and take every other column each, which makes each read serve twice as many
+/// sums.
 template <int Width>
 struct Products<Arithmetic::fma, Width> : Tiles<Arithmetic::fma, Width> {
   using Tiles<Arithmetic::fma, Width>::pitch;
 
+  __device__ static int parity() { return lane() / 4 % 2; }
+
+  /// From the usual layout to that one, or back. There `at[n][i]` is in the pair's row i.
+  template <int columns>
+  __device__ static void trade(Fragment<columns>& f) {
+#pragma unroll
+    for (int e = 0; e < f.count; e += 2) {
+      float &even = f.at[e / 4][e % 4], &odd = f.at[e / 4][e % 4 + 1];
+      const float taken = __shfl_xor_sync(whole_warp, parity() ? even : odd, 4);
+      even = parity() ? taken : even, odd = parity() ? odd : taken;
+    }
+  }
+
   __device__ static void scores(Scores& s, const float* a, const float* b, int depth) {
     const auto four = [](const float* at) { return *reinterpret_cast<const float4*>(at); };
+    a += (row_of(0) - parity()) * pitch, b += column_of(0, parity()) * pitch;
+    trade(s);
 #pragma unroll 1
     for (int k = 0; k < depth; k += 4) {
-      const float4 rows[] = {four(a + row_of(0) * pitch + k), four(a + row_of(2) * pitch + k)};
+      const float4 rows[] = {four(a + k), four(a + pitch + k), four(a + 8 * pitch + k),
+                             four(a + 9 * pitch + k)};
 #pragma unroll
       for (int n = 0; n < tile_rows / 8; ++n) {
+        const float4 y = four(b + n * 8 * pitch + k);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          const float4 x = rows[i / 2], y = four(b + column_of(n, i) * pitch + k);
+          const float4 x = rows[i];
           s.at[n][i] = fmaf(x.w, y.w, fmaf(x.z, y.z, fmaf(x.y, y.y, fmaf(x.x, y.x, s.at[n][i]))));
         }
       }
     }
+    trade(s);
   }
 
   __device__ static void apply(Fragment<Width>& out, const Scores& p, const float* b) {
+    b += column_of(0, parity());
+    trade(out);
 #pragma unroll 1
     for (int holder = 0; holder < 4; ++holder) {
 #pragma unroll
       for (int k = 0; k < tile_rows / 4; ++k) {
-        const float upper = __shfl_sync(whole_warp, p.at[k / 2][k % 2], holder, 4);
-        const float lower = __shfl_sync(whole_warp, p.at[k / 2][k % 2 + 2], holder, 4);
         const float* row = b + (k / 2 * 8 + holder * 2 + k % 2) * pitch;
 #pragma unroll
-        for (int n = 0; n < Width / 8; ++n) {
-          const float2 y = *reinterpret_cast<const float2*>(row + column_of(n, 0));
-          out.at[n][0] += upper * y.x;
-          out.at[n][1] += upper * y.y;
-          out.at[n][2] += lower * y.x;
-          out.at[n][3] += lower * y.y;
+        for (int i = 0; i < 4; ++i) {
+          const float x =
+              __shfl_sync(whole_warp, p.at[k / 2][k % 2 + i / 2 * 2], i % 2 * 4 + holder, 8);
+#pragma unroll
+          for (int n = 0; n < Width / 8; ++n) out.at[n][i] += x * row[n * 8];
         }
       }
     }
+    trade(out);
   }
 };
 
