@@ -31,8 +31,6 @@ __device__ DType stored_dtype(const AttentionArgs& args) {
   return own_architecture < 80 ? args.dtype : P::dtype;
 }
 
-__device__ inline float as_tf32(float x) { return __uint_as_float(round_to_tf32(x)); }
-
 /// All of a thread's words are under way at once, since a block may be alone on its multiprocessor.
 template <class P>
 __device__ void load_words(typename P::Element* tile, const Source& from, int column) {

@@ -77,7 +77,7 @@ class LoopArrays {
     if constexpr (dtype == DType::float32) {
 #pragma unroll
       for (int i = 0; i < pack; ++i) {
-        if (args.tiled) values[i] = __uint_as_float(round_to_tf32(values[i]));
+        if (args.tiled) values[i] = as_tf32(values[i]);
       }
     }
     const int plane = args.tiled ? (step + ahead) & 1 : 0;

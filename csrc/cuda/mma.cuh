@@ -64,6 +64,8 @@ __device__ inline unsigned round_to_tf32(float x) {
   return rounded;
 }
 
+__device__ inline float as_tf32(float x) { return __uint_as_float(round_to_tf32(x)); }
+
 constexpr float log2_e = 1.44269504f;
 
 /// These two are one instruction each, right to within two units in the last place.
