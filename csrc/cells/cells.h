@@ -31,12 +31,8 @@ UNSPOOL_INLINE constexpr auto with_cell(Cell cell, Run run) {
   return run(Equations<Cell{first}, Math>{});
 }
 
-template <int first = 0>
 constexpr Shape shape_of(Cell cell) {
-  if constexpr (first + 1 < count<>) {
-    if (cell != Cell{first}) return shape_of<first + 1>(cell);
-  }
-  return Equations<Cell{first}, NoMath>::shape;
+  return with_cell<NoMath>(cell, [](auto equations) { return decltype(equations)::shape; });
 }
 
 }  // namespace unspool::cells

@@ -16,7 +16,7 @@ from torch._C import DispatchKey
 from torch._C._dynamo import eval_frame
 
 from unspool._native import core
-from unspool.torch import _fallback, _layers
+from unspool.torch import _composed, _fallback, _layers
 from unspool.torch._layers import Stack
 
 _MODES = {"lstm": "LSTM", "gru": "GRU", "rnn_tanh": "RNN_TANH", "rnn_relu": "RNN_RELU"}
@@ -120,7 +120,8 @@ def _prepare(
 ) -> tuple[Stack, Tensor, Tensor | None, _layers.Layout]:
     h0, c0 = hx if mode == "LSTM" else (hx, None)
     projected = c0 is not None and h0.shape[-1:] != c0.shape[-1:]
-    if not weights or len(weights) != layers * (1 + bidirectional) * (2 + 2 * bias + projected):
+    expected = layers * (1 + bidirectional) * _composed.members(mode, bias, projected)
+    if not weights or len(weights) != expected:
         raise _Declined("it has the wrong number of weights")
     layout = (mode, bidirectional, bias, projected, 0.0, "", layers, dropout if training else 0.0)
     return _stack_for(x, (h0, c0, *weights), mode), h0, c0, layout

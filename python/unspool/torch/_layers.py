@@ -77,8 +77,9 @@ def composed(
     weights: list[Tensor],
 ) -> Outputs:
     """On PyTorch's elementary operators."""
+    mode, bidirectional, bias, projected, epsilon, _, _, dropout = layout
     return _composed.recurrent(
-        x, h0, c0, lengths, resets, *layout[:4], weights, layout[7], layout[4]
+        x, h0, c0, lengths, resets, mode, bidirectional, bias, projected, weights, dropout, epsilon
     )
 
 

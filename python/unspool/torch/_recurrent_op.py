@@ -219,9 +219,13 @@ def _composed_gradients(
     wanted: Sequence[bool],
     incoming: Sequence[Tensor | None],
 ) -> list[Tensor | None]:
-    def composed(*own: Any) -> Sequence[Tensor]:
-        arguments: Any = (*own[:5], *settings[:4], list(own[5:]), 0.0, settings[4])
-        return _composed.recurrent(*arguments)[: 3 if settings[0].endswith("LSTM") else 2]
+    mode, bidirectional, bias, projected, epsilon, _ = settings
+
+    def composed(x: Tensor, h0: Any, c0: Any, lengths: Any, resets: Any, *weights: Tensor) -> Any:
+        y, h, c = _composed.recurrent(
+            x, h0, c0, lengths, resets, mode, bidirectional, bias, projected, [*weights], 0, epsilon
+        )
+        return (y, h, c) if mode.endswith("LSTM") else (y, h)
 
     return _composed.gradients(composed, tensors, wanted, incoming)
 
